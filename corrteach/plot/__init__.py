@@ -1,4 +1,4 @@
-"""The course's figures: one style, one palette, and the drawings that several chapters share."""
+"""The course's figures: one style, one palette, and drawings of fits, trees and simulations."""
 
 import lazy_loader
 

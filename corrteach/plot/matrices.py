@@ -1,14 +1,13 @@
-"""A covariance matrix, or a square grid of values, as a picture."""
+"""A covariance matrix as a picture."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
-from matplotlib.colors import CenteredNorm, LinearSegmentedColormap, Normalize
-from matplotlib.figure import FigureBase
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.image import AxesImage
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
@@ -69,22 +68,6 @@ def shade(ax: Axes, values: np.ndarray, darkest: float, aspect: Any = None) -> A
     shades, lowest = (SIGNED, -darkest) if (values < 0).any() else (POSITIVE, 0)
     scale: dict[str, Any] = {"cmap": shades.with_extremes(bad=NULL), "vmin": lowest, "vmax": darkest}
     return ax.imshow(values, aspect=aspect, interpolation="nearest", interpolation_stage="data", **scale)
-
-
-def grid_maps(fig: FigureBase, maps: Mapping[str, ArrayLike], label: str, *, signed: bool = False) -> None:
-    """Draw square grids side by side, on one colour scale. Values run west to east, then south to north.
-
-    With `signed`, positive values are blue and negative ones red.
-    """
-    values = np.array(list(maps.values()), float)
-    side, panels = round(values.shape[1] ** 0.5), fig.subplots(1, len(maps), sharey=True, squeeze=False)[0]
-    norm = CenteredNorm(0, np.abs(values).max()) if signed else Normalize(values.min(), values.max())
-    scale = {"norm": norm, "cmap": SIGNED if signed else None, "extent": (0.5, side + 0.5, 0.5, side + 0.5)}
-    for ax, title, cells in zip(panels, maps, values, strict=True):
-        image = ax.imshow(cells.reshape(side, side), origin="lower", **scale)
-        ax.set(title=title, xlabel="East", xticks=[1, side], yticks=[1, side])
-    panels[0].set_ylabel("North")
-    fig.colorbar(image, cax=panels[-1].inset_axes((1.06, 0, 0.06, 1)), label=label)
 
 
 def _label_rows(ax: Axes, labels: list[str]) -> None:

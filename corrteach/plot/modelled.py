@@ -13,8 +13,7 @@ from corrteach.design.syntax import Parser
 from corrteach.errors import InputError
 from corrteach.inference import modelled_means
 from corrteach.models.results import Fit
-from corrteach.plot.dots import jitter
-from corrteach.plot.palette import CYCLE, DATA, HIGHLIGHT
+from corrteach.plot.palette import CYCLE, DATA, HIGHLIGHT, jitter
 from corrteach.solvers.families import IDENTITY, LOG
 
 

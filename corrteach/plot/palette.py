@@ -6,6 +6,11 @@ more methods than hues that anyone can tell apart, so methods that never meet in
 
 import re
 import zlib
+from typing import Any
+
+import numpy as np
+
+from corrteach.arrays import Floats
 
 BLUE, SKY, INDIGO = "#0072B2", "#56B4E9", "#332288"
 ORANGE, VERMILION, WINE = "#E69F00", "#D55E00", "#882255"
@@ -57,6 +62,7 @@ NAMED = {
     r"null|h0": NULL,
 }
 DASHES = {OLIVE: ":", WINE: "--", PINK: "-.", VERMILION: "--", INDIGO: ":", SKY: "-."}
+DOTS: dict[str, Any] = {"color": DATA, "alpha": 0.35, "markersize": 3, "markeredgewidth": 0}
 
 
 def colour(method: str | int) -> str:
@@ -90,3 +96,9 @@ def _hues(method: str | int) -> list[str]:
         if found:
             hues.append(hue)
     return hues or [CYCLE[zlib.crc32(words.encode()) % len(CYCLE)]]
+
+
+def jitter(count: int) -> Floats:
+    """Offsets from −½ to ½ that spread tied points evenly, and keep them still under a slider."""
+    golden_ratio = (np.sqrt(5) - 1) / 2
+    return np.arange(count) * golden_ratio % 1 - 0.5

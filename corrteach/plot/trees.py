@@ -1,5 +1,6 @@
-"""A tree with what evolves on it: its covariance matrix, and a trait's random walks."""
+"""A tree, and what evolves on it: with matplotlib, quickly enough for a slider, or with toytree."""
 
+import html
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,17 +9,135 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize, to_hex
 from matplotlib.figure import FigureBase
+from matplotlib.transforms import offset_copy
 from numpy.typing import ArrayLike
-from scipy.optimize import isotonic_regression
 
+from corrteach.arguments import choose
 from corrteach.arrays import Floats
 from corrteach.errors import InputError
-from corrteach.plot import branches
-from corrteach.plot.matrices import covariance
-from corrteach.plot.palette import NULL
-from corrteach.trees import Paths, Tree, as_tree, match_tips, shared_paths
+from corrteach.plot.matrices import POSITIVE, covariance
+from corrteach.plot.palette import DATA, NULL
+from corrteach.trees import Paths, Tree, ancestral_states, as_tree, match_tips, shared_paths
 from corrteach.trees.evolution import tip_values
+
+TRAIT_SHADES = matplotlib.colormaps["viridis"]
+MOST_LABELLED = 40
+# Where the labels go for each side that the root can be on: their offset in points, and their alignment.
+LABEL_PLACES: dict[str, tuple[tuple[int, int], dict[str, Any]]] = {
+    "left": ((3, 0), {"ha": "left", "va": "center_baseline"}),
+    "right": ((-3, 0), {"ha": "right", "va": "center_baseline"}),
+    "top": ((0, -3), {"ha": "center", "va": "top", "rotation": 90}),
+    "bottom": ((0, 3), {"ha": "center", "va": "bottom", "rotation": 90}),
+}
+MOST_MATRIX_TIPS = 100
+
+
+def tree(
+    ax: Axes,
+    tree: Tree,
+    *,
+    trait: ArrayLike | Paths | None = None,
+    labels: bool | None = None,
+    root: str = "left",
+    colour: str = DATA,
+    limits: tuple[float, float] | None = None,
+    scale: bool = False,
+    title: str = "",
+) -> LineCollection:
+    """Draw a tree, with its tips at 0, 1, 2, ... in ``tree.drawing_order``, like the rows of an image.
+
+    ``root`` is the side that the root is on: "left" suits the rows of a table and "top" its columns. Tips are
+    named if there are up to 40, unless ``labels`` says otherwise. ``scale`` adds an axis of distance. A tree
+    without branch lengths is drawn with Grafen's.
+
+    ``trait`` colours the branches. It holds values for the tips, whose ancestors are then estimated, or it is
+    the result of ``simulate_paths``. ``limits`` are the values at the ends of the colour scale: fix them
+    under a slider. Pass the result to ``fig.colorbar`` for a key.
+    """
+    tree, root = drawable(tree), choose("root", root, LABEL_PLACES)
+    depth, row, above = tree.depth, node_rows(tree), tree.parent[:-1]
+    # A branch is an upright from its parent's row, then a run in as many pieces as its colours need.
+    pieces = 1 if trait is None else int(np.clip(600 // tree.n_nodes, 1, 8))
+    along = np.append(0, np.linspace(0, 1, pieces + 1))
+    points = np.empty((tree.n_nodes - 1, pieces + 2, 2))
+    points[..., 0] = depth[above, None] + along * tree.length[:-1, None]
+    points[..., 1] = row[:-1, None]
+    points[:, 0, 1] = row[above]
+    upright = root in ("top", "bottom")
+    points = points[..., ::-1] if upright else points
+
+    width = float(np.clip(60 / tree.n_tips, 0.4, 1.5)) * (1 if trait is None else 2)
+    lines = LineCollection([], linewidths=width, capstyle="projecting", joinstyle="miter")
+    if trait is None:
+        lines.set(segments=points, color=colour)
+    else:
+        value = node_values(tree, trait)
+        progress = np.append(0, np.linspace(1, 0, pieces)[::-1])
+        shade = value[above, None] + np.outer(value[:-1] - value[above], progress)
+        lines.set_antialiased(False)  # or the joints between pieces show
+        segments = np.stack([points[:, :-1], points[:, 1:]], axis=2).reshape(-1, 2, 2)
+        lines.set(segments=segments, array=shade.ravel(), cmap=TRAIT_SHADES, norm=trait_norm(value, limits))
+    ax.add_collection(lines, autolim=False)
+
+    margin = 0.02 * (np.ptp(depth) or 1.0)
+    span, rows = (depth.min() - margin, depth.max() + margin), (-0.5, tree.n_tips - 0.5)
+    span = span[::-1] if root in ("right", "top") else span
+    ax.set(xlim=rows if upright else span, ylim=span if upright else rows[::-1], title=title)
+    if scale:
+        distance, across = (ax.yaxis, ax.xaxis) if upright else (ax.xaxis, ax.yaxis)
+        distance.set_label_text("distance from the root")
+        across.set_ticks([])
+        ax.spines[:].set_visible(False)
+        ax.spines["left" if upright else "bottom"].set_visible(True)
+    else:
+        ax.set(xticks=[], yticks=[], frame_on=False)  # with the axes off, a caller could not label them
+    if tree.n_tips <= MOST_LABELLED if labels is None else labels:
+        tips = np.column_stack([tree.heights, row[: tree.n_tips]])
+        name_tips(ax, tree.tips, tips[:, ::-1] if upright else tips, root)
+    return lines
+
+
+_draw_branches = tree  # for the functions below, in which `tree` names an argument
+
+
+def drawable(tree: Tree) -> Tree:
+    tree = as_tree(tree)
+    return tree.grafen() if np.isnan(tree.length).any() else tree
+
+
+def node_rows(tree: Tree) -> Floats:
+    """A tip's place in drawing order; for an inner node, halfway between its outermost children."""
+    row = tree.clade_start.astype(float).tolist()
+    for node, children in enumerate(tree.children[tree.n_tips :], tree.n_tips):
+        row[node] = (row[children[0]] + row[children[-1]]) / 2
+    return np.array(row)
+
+
+def node_values(tree: Tree, trait: ArrayLike | Paths) -> Floats:
+    if not isinstance(trait, Paths):
+        return ancestral_states(tree, trait)
+    if trait.tree.tips != tree.tips or not np.array_equal(trait.tree.parent, tree.parent):
+        raise InputError("These paths were simulated on another tree. Draw them on their own, paths.tree.")
+    return trait.at_nodes
+
+
+def trait_norm(values: Floats, limits: tuple[float, float] | None) -> Normalize:
+    return Normalize(*((values.min(), values.max()) if limits is None else limits))
+
+
+def name_tips(ax: Axes, names: Sequence[str], points: Floats, root: str) -> None:
+    (right, up), alignment = LABEL_PLACES[root]
+    beside = offset_copy(ax.transData, ax.get_figure(), right, up, units="points")  # type: ignore[arg-type]
+    size = np.clip(190 / len(names), 5, 9)
+    for name, (x, y) in zip(names, points, strict=True):
+        ax.text(x, y, plain_name(name), transform=beside, fontsize=size, **alignment)
+
+
+def plain_name(name: str) -> str:
+    """A name as it is shown. Matplotlib would read text between dollar signs as mathematics."""
+    return name.replace("_", " ").replace("$", r"\$")
 
 
 def tree_and_matrix(
@@ -39,11 +158,11 @@ def tree_and_matrix(
     as ``vmax`` and ``numbers``, go to ``covariance``. For two trees in one figure, pass subfigures.
     """
     values = in_drawing_order(as_tree(tree), matrix)
-    tree = branches.drawable(tree)
+    tree = drawable(tree)
     widths = [0.75, 1.0] if trait is None else [0.75, 1.0, 0.55]
     axes = list(fig.subplots(1, len(widths), width_ratios=widths))
-    branches.tree(axes[0], tree, trait=trait, limits=limits, labels=False)
-    names = [branches.plain_name(tree.tips[tip]) for tip in tree.drawing_order] if labels else None
+    _draw_branches(axes[0], tree, trait=trait, limits=limits, labels=False)
+    names = [plain_name(tree.tips[tip]) for tip in tree.drawing_order] if labels else None
     covariance(axes[1], values, names, **options)
     axes[1].set_xticks([])
     if trait is not None:
@@ -55,42 +174,6 @@ def tree_and_matrix(
     for ax, title in zip(axes, titles, strict=False):
         ax.set_title(title)
     return axes
-
-
-def paths(
-    ax: Axes, history: Paths, *, labels: bool = False, limits: tuple[float, float] | None = None
-) -> LineCollection:
-    """Draw the result of ``simulate_paths``: random walks that split at the nodes, a dot at each split.
-
-    A branch takes its colour from its place in the tree, so relatives look alike. ``limits`` fixes the range
-    of the trait's axis.
-    """
-    if not isinstance(history, Paths):
-        raise InputError("Give the result of ct.trees.simulate_paths(tree).")
-    tree = history.tree
-    colours = matplotlib.colormaps["plasma"](0.85 * branches.node_rows(tree) / max(tree.n_tips - 1, 1))
-    walks = [
-        np.column_stack([times, values])[: np.argmax(times) + 1]
-        for times, values in zip(history.times, history.values, strict=True)
-    ]
-    lines = LineCollection(walks, colors=colours[:-1], linewidths=1.0)
-    ax.add_collection(lines)
-    inner = slice(tree.n_tips, None)
-    ax.scatter(tree.depth[inner], history.at_nodes[inner], s=12, c="white", edgecolors="black", zorder=3)
-    ax.scatter(tree.heights, history.at_tips, s=16, c=colours[: tree.n_tips], zorder=3)
-    ax.set(xlabel="time since the root", ylabel="trait")
-    if limits is not None:
-        ax.set_ylim(limits)
-    if labels:
-        ax.autoscale_view()
-        heights = _spread(history.at_tips, np.ptp(ax.get_ylim()) / max(18, tree.n_tips))
-        # Names that must move apart are tied to their walks, or they would seem to belong to others.
-        ends = np.column_stack([tree.heights, history.at_tips])
-        places = np.column_stack([tree.heights + 0.06 * tree.height, heights])
-        ties = LineCollection(list(np.stack([ends, places], axis=1)), colors=NULL, linewidths=0.7)
-        ax.add_collection(ties)
-        branches.name_tips(ax, tree.tips, places, "left")
-    return lines
 
 
 def in_drawing_order(tree: Tree, matrix: ArrayLike | None) -> Floats:
@@ -112,8 +195,8 @@ def _trait_panel(ax: Axes, values: Floats, limits: tuple[float, float] | None) -
         rows,
         s=size,
         c=values,
-        cmap=branches.TRAIT_SHADES,
-        norm=branches.trait_norm(values, limits),
+        cmap=TRAIT_SHADES,
+        norm=trait_norm(values, limits),
         zorder=3,
     )
     ax.margins(x=0.1)
@@ -122,7 +205,59 @@ def _trait_panel(ax: Axes, values: Floats, limits: tuple[float, float] | None) -
     ax.spines["left"].set_visible(False)
 
 
-def _spread(places: Floats, gap: float) -> Floats:
-    """Places for labels, in the same order and at least `gap` apart, each moved as little as can be."""
-    order, room = np.argsort(places), gap * np.arange(len(places))
-    return (isotonic_regression(places[order] - room).x + room)[np.argsort(order)]
+def draw(
+    tree: Tree, *, trait: ArrayLike | Paths | None = None, matrix: bool = False, alt: str = "", **style: Any
+) -> Any:
+    """Draw a tree with toytree, as a canvas that a notebook shows when it ends a cell.
+
+    ``trait`` colours the branches, and ``matrix=True`` puts the covariance matrix beside the tips. ``alt``
+    describes the picture to a reader who cannot see it, and ``style`` goes to toytree's own ``draw``. This is
+    too slow for a slider: use ``tree`` or ``tree_and_matrix`` there.
+    """
+    import toyplot
+
+    class Canvas(toyplot.Canvas):
+        def _repr_html_(self) -> str:
+            label = html.escape(alt or f"A tree of {n} tips")
+            return f'<div role="img" aria-label="{label}">{super()._repr_html_()}</div>'
+
+        def _repr_png_(self) -> None:
+            """A notebook asks for every format, and toyplot's PNG fails without Ghostscript."""
+
+    if matrix and as_tree(tree).n_tips > MOST_MATRIX_TIPS:
+        raise InputError("toytree can draw the matrix of up to 100 tips. Use tree_and_matrix for more.")
+    values = in_drawing_order(as_tree(tree), None) if matrix else None
+    tree = drawable(tree)
+    toy, n = tree.to_toytree(), tree.n_tips
+    # toyplot reads its text as markup.
+    defaults: dict[str, Any] = {
+        "tip_labels": [html.escape(t.replace("_", " ")) for t in toy.get_tip_labels()]
+    }
+    if trait is not None:
+        value = node_values(tree, trait)
+        shades = TRAIT_SHADES(trait_norm(value, None)(value))
+        ours = np.zeros(tree.n_nodes, dtype=int)
+        ours[:n] = tree.drawing_order[::-1]
+        for node in range(tree.n_nodes - 1):
+            ours[toy[node].up.idx] = tree.parent[ours[node]]
+        defaults |= {"edge_colors": [to_hex(shade) for shade in shades[ours]], "edge_widths": 4}
+
+    side, border = int(np.clip(18 * n, 240, 1300)), 20
+    width = 280 + 7 * min(max(map(len, tree.tips)), 40)
+    canvas = Canvas(width + matrix * (side + border) + 2 * border, side + 2 * border)
+    canvas.style = {"background-color": "white"}
+
+    def panel(left: int, width: int) -> Any:
+        bounds = (left, left + width, border, border + side)
+        return canvas.cartesian(bounds=bounds, padding=0, show=False, ymin=-0.5, ymax=n - 0.5)
+
+    toy.draw(axes=panel(border, width), padding=0, **(defaults | style))
+    if values is not None:
+        rows, columns = np.indices((n, n)).reshape(2, -1)
+        panel(2 * border + width, side).rectangle(
+            *(columns, columns + 1, n - rows - 1.5, n - rows - 0.5),
+            color=[to_hex(shade) for shade in POSITIVE(values.ravel() / (values.max() or 1.0))],
+            title=[f"{value:.3g}" for value in values.flat],
+            style={"stroke": "#DDDDDD", "stroke-width": 0.5},
+        )
+    return canvas

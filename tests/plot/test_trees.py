@@ -5,8 +5,8 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from corrteach import InputError, Tree, plot, vcv
-from corrteach.plot.branches import TRAIT_SHADES
 from corrteach.plot.canvas import Canvas
+from corrteach.plot.trees import TRAIT_SHADES
 from corrteach.trees import simulate_paths
 
 # Its tips are not numbered in the order in which they are drawn, which is A, B, C, D.

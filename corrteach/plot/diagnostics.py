@@ -1,20 +1,25 @@
-"""Pictures of a fit's residuals, to judge whether the model describes the data."""
+"""Pictures that show whether a fit can be trusted: its residuals, and its Markov chains."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
 from numpy.typing import ArrayLike
 from scipy import special
 
 from corrteach import checks
 from corrteach.arrays import Floats, Seed
+from corrteach.errors import InputError
+from corrteach.inference.bayes import Posterior
 from corrteach.models.results import Fit
-from corrteach.plot.dots import DOTS, jitter
-from corrteach.plot.palette import DATA, HIGHLIGHT, NULL, TRUTH
+from corrteach.plot.palette import DOTS, HIGHLIGHT, NULL, TRUTH, jitter
 
 RESIDUAL_DOTS: dict[str, Any] = DOTS | {"alpha": 0.6, "markersize": 3.5}
 MOST_SLICES = 8
+MOST_PANELS = 12
 
 
 def normal_qq(ax: Axes, fit: Fit, *, title: str = "", seed: Seed = 0) -> None:
@@ -61,20 +66,6 @@ def scale_location(ax: Axes, fit: Fit, *, title: str = "", seed: Seed = 0) -> No
     ax.set(xlabel="Fitted mean", ylabel="√|standardised residual|", ylim=(0, None), title=title)
 
 
-def residual_spread(ax: Axes, x: ArrayLike, residuals: ArrayLike, *, xlabel: str, bands: int = 8) -> None:
-    """Draw residuals against ``x``, with ± their root mean square in bands of equally many points."""
-    places, values = np.asarray(x, dtype=float), np.asarray(residuals, dtype=float)
-    groups = np.array_split(np.argsort(places), bands)
-    centres = [places[rows].mean() for rows in groups]
-    spread = np.sqrt([np.mean(values[rows] ** 2) for rows in groups])
-    ax.plot(places, values, ".", color=DATA, alpha=0.3, markersize=4)
-    ax.plot(centres, spread, "o-", color=HIGHLIGHT, label="± one SD")
-    ax.plot(centres, -spread, "o-", color=HIGHLIGHT)
-    reach = np.abs(values).max()
-    ax.set(xlabel=xlabel, ylabel="Residual", ylim=(-1.1 * reach, 1.35 * reach))
-    ax.legend(loc="upper right")
-
-
 def _uniform_order(count: int) -> Floats:
     """The 2.5%, 50% and 97.5% points of the smallest of `count` uniform values, of the next, and so on."""
     rank = np.arange(1, count + 1)
@@ -86,3 +77,46 @@ def _against_expected(ax: Axes, values: ArrayLike, expected: Floats) -> None:
     ax.fill_between(middle, lower, upper, color=NULL, alpha=0.5, linewidth=0)
     ax.plot(middle[[0, -1]], middle[[0, -1]], color=TRUTH, linestyle="--", linewidth=1)
     ax.plot(middle, values, "o", **RESIDUAL_DOTS)
+
+
+def traces(fig: FigureBase, posterior: Posterior, names: str | Sequence[str] | None = None) -> list[Axes]:
+    """Draw each chain's path through each parameter, with the warm-up shaded, and return the panels.
+
+    Chains that have mixed overlap in one level band. `names` chooses parameters; by default all are drawn.
+    """
+    panels = _panels(fig, posterior, names)
+    warmup = len(posterior.warmup) // posterior.n_chains
+    for name, ax in panels.items():
+        chains = posterior.chains(name, warmup=True)
+        steps = np.arange(chains.shape[1]) - warmup
+        ax.axvspan(-warmup, 0, color=NULL, alpha=0.4, linewidth=0)
+        ax.plot(steps, chains.T, linewidth=0.5, alpha=0.75)
+        ax.set(xlim=(-warmup, steps[-1] + 1), xlabel="Draw")
+        ax.set_ylabel(name, parse_math=False)
+    return list(panels.values())
+
+
+def autocorrelation(
+    fig: FigureBase, posterior: Posterior, names: str | Sequence[str] | None = None, *, lags: int = 20
+) -> list[Axes]:
+    """Draw, for each chain, the correlation between draws up to `lags` steps apart, and return the panels."""
+    panels = _panels(fig, posterior, names)
+    for name, ax in panels.items():
+        with np.errstate(invalid="ignore"):  # a chain that never moved has no correlation
+            correlations = array_stats.autocorr(posterior.chains(name))[:, : lags + 1]
+        ax.axhline(0, color=TRUTH, linewidth=0.8)
+        ax.plot(correlations.T, linewidth=1.2)
+        ax.set(xlim=(0, lags), ylim=(-0.25, 1), xlabel="Lag", ylabel="Autocorrelation")
+        ax.set_title(name, parse_math=False)
+    return list(panels.values())
+
+
+def _panels(fig: FigureBase, posterior: Posterior, names: str | Sequence[str] | None) -> dict[str, Axes]:
+    if not (isinstance(fig, FigureBase) and isinstance(posterior, Posterior)):
+        raise InputError("Give a whole figure, then the result of ct.posterior: traces(fig, posterior).")
+    chosen = list(posterior.draws) if names is None else [names] if isinstance(names, str) else list(names)
+    if not 0 < len(chosen) <= MOST_PANELS:
+        raise InputError(f"Choose 1 to {MOST_PANELS} parameters with names=; there are {len(chosen)}.")
+    columns = min(len(chosen), 2 if len(chosen) == 4 else 3)
+    rows = -(-len(chosen) // columns)
+    return {name: fig.add_subplot(rows, columns, place) for place, name in enumerate(chosen, 1)}

@@ -1,13 +1,29 @@
-"""Pictures of probability: a likelihood, its surface, and Bayes' rule as areas."""
+"""Drawings for the primer: a likelihood, its surface, and Bayes' rule as areas."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 from scipy import stats
 
 from corrteach.arrays import Floats
-from corrteach.plot.palette import BLUE, DATA, HIGHLIGHT, NULL, TRUTH
+from corrteach.plot.palette import BLUE, DATA, HIGHLIGHT, NULL, TRUTH, jitter
+
+
+def dots_by_group(
+    ax: Axes, values: ArrayLike, groups: ArrayLike, *, xlabel: str = "", ylabel: str = ""
+) -> None:
+    """Draw a column of dots for each group, in order of first appearance, with a bar at its mean."""
+    codes, names = pd.factorize(np.asarray(groups))
+    heights = np.asarray(values, dtype=float)
+    ax.plot(
+        codes + 0.4 * jitter(len(codes)), heights, "o", color=DATA, alpha=0.7, markersize=4, markeredgewidth=0
+    )
+    places = np.arange(len(names))
+    ax.hlines(pd.Series(heights).groupby(codes).mean(), places - 0.33, places + 0.33, color=HIGHLIGHT)
+    ax.set_xticks(places, [str(name) for name in names])
+    ax.set(xlim=(-0.6, len(names) - 0.4), xlabel=xlabel, ylabel=ylabel)
 
 
 def density_at_data(ax: Axes, values: ArrayLike, mean: float, sd: float, limits: tuple[float, float]) -> None:
