@@ -10,8 +10,7 @@ from corrteach.arguments import choose
 from corrteach.arrays import Floats
 from corrteach.design import FixedTerm
 from corrteach.errors import InputError
-from corrteach.inference.comparable import check_fit
-from corrteach.inference.tables import Table
+from corrteach.inference.tables import Table, check_fit
 from corrteach.models.base.estimates import Estimates
 from corrteach.models.base.family import FamilyModel
 from corrteach.models.glm import FirthModel

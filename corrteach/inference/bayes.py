@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from corrteach.arguments import check_count, check_memory, checked_level, generator
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
-from corrteach.inference.comparable import check_fit
 from corrteach.inference.posterior_density import MarginalPosterior
+from corrteach.inference.tables import check_fit
 from corrteach.models.base import printing
 from corrteach.models.results import Fit
 from corrteach.solvers.chains import Chains

@@ -9,10 +9,9 @@ from corrteach.arguments import checked_level, choose
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
 from corrteach.inference import runner
-from corrteach.inference.comparable import check_fit
-from corrteach.inference.simulated import SimulatedTest
-from corrteach.inference.statistic import (
+from corrteach.inference.simulated import (
     Measure,
+    SimulatedTest,
     checked_size,
     chosen,
     chunk_size,
@@ -20,6 +19,7 @@ from corrteach.inference.statistic import (
     ratio_statistic,
     simulate_test,
 )
+from corrteach.inference.tables import check_fit
 from corrteach.models import report
 from corrteach.models.base import printing
 from corrteach.models.base.estimates import Estimates

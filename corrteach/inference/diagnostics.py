@@ -14,9 +14,15 @@ from corrteach.arguments import generator
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
 from corrteach.inference import runner
-from corrteach.inference.comparable import check_fit
-from corrteach.inference.simulated import SimulatedTest, check_tail
-from corrteach.inference.statistic import Statistic, checked_size, chunk_size, simulate_test
+from corrteach.inference.simulated import (
+    SimulatedTest,
+    Statistic,
+    check_tail,
+    checked_size,
+    chunk_size,
+    simulate_test,
+)
+from corrteach.inference.tables import check_fit
 from corrteach.inference.whitening import whitened
 from corrteach.models.base import printing
 from corrteach.models.base.family import FamilyModel

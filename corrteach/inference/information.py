@@ -9,9 +9,9 @@ import pandas as pd
 
 from corrteach.arguments import choose
 from corrteach.errors import InputError
-from corrteach.inference.comparable import check_fit, check_same_data, on_equal_terms
 from corrteach.inference.diagnostics import pearson
-from corrteach.inference.tables import Table
+from corrteach.inference.lrt import check_same_data, on_equal_terms
+from corrteach.inference.tables import Table, check_fit
 from corrteach.models.base.family import FamilyModel
 from corrteach.models.glm import FirthModel
 from corrteach.models.results import Fit

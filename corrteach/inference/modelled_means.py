@@ -17,9 +17,8 @@ from corrteach.design.factors import label_of, loose
 from corrteach.design.formula import columns_in
 from corrteach.design.syntax import Node, Parser
 from corrteach.errors import InputError
-from corrteach.inference.comparable import check_fit
 from corrteach.inference.multiplicity import ADJUSTMENTS, adjusted
-from corrteach.inference.tables import Table
+from corrteach.inference.tables import Table, check_fit
 from corrteach.models.prediction import contrast_df
 from corrteach.models.results import Fit
 from corrteach.solvers.families import IDENTITY, LOGIT, Link

@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 from corrteach.arrays import Floats, Ints, Seed
 from corrteach.design import Design
 from corrteach.errors import InputError
-from corrteach.inference.comparable import check_fit
-from corrteach.inference.simulated import SimulatedTest
-from corrteach.inference.statistic import Data, Measure, chosen, ratio_statistic, simulate_test
+from corrteach.inference.simulated import Data, Measure, SimulatedTest, chosen, ratio_statistic, simulate_test
+from corrteach.inference.tables import check_fit
 from corrteach.models.results import Fit
 
 

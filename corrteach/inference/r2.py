@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from corrteach.errors import InputError
-from corrteach.inference.comparable import by_ml, check_same_data
-from corrteach.inference.lrt import likelihood_ratio
+from corrteach.inference.lrt import by_ml, check_same_data, likelihood_ratio
 from corrteach.models.glm import FirthModel
 from corrteach.models.results import Fit, Results
 

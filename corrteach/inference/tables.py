@@ -1,10 +1,14 @@
-"""Results that are DataFrames, and print as a fit does."""
+"""What all results made from a fit share: they check it, carry its health, and print as it does."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Self
 
 import pandas as pd
 
+from corrteach.errors import InputError
 from corrteach.models.base import printing
+from corrteach.models.pooling import Pooled
+from corrteach.models.results import Fit
 
 FORMATS: dict[str, Any] = {
     "pvalue": printing.pvalue,
@@ -14,16 +18,60 @@ FORMATS: dict[str, Any] = {
 }
 
 
+def check_fit(fit: object, caller: str, advice: str = "", *, kind: type = Fit) -> None:
+    """The argument is a fitted model, or with `kind=Results` a set of refits as well."""
+    if isinstance(fit, Pooled):
+        raise InputError(
+            f"{caller} needs a fit on one tree, and this result is pooled over {fit.n_trees:,} trees. Its "
+            "params, pvalues and conf_int() allow for all of them. For anything else, fit the model on a "
+            "single tree, such as trees[0], and try others to see whether the answer changes."
+        )
+    if not isinstance(fit, kind):
+        raise InputError(f"{caller} takes one fitted model, not a {type(fit).__name__}. {advice}".strip())
+
+
+def health(*fits: object) -> tuple[str, ...]:
+    """What is amiss with the fits behind a result, each sentence once. Refits count their failures instead.
+
+    A sentence that holds for only some of the fits says which.
+    """
+    sources: dict[str, list[Any]] = {}
+    for fit in fits:
+        for sentence in getattr(fit, "health", ()):
+            sources.setdefault(sentence, []).append(fit)
+
+    def name(fit: Any) -> str:
+        shared = sum(getattr(other, "formula", None) == fit.formula for other in fits) > 1
+        return f"{fit.formula} ({fit.model.title})" if shared else fit.formula
+
+    return tuple(
+        sentence if len(found) == len(fits) else f"In {' and '.join(map(name, found))}: {sentence}"
+        for sentence, found in sources.items()
+    )
+
+
 class Table(pd.DataFrame):
-    """It prints every column, with the digits that matter. Whatever is made from it is a plain DataFrame."""
+    """It prints every column with the digits that matter, and below them its test and its notes.
+
+    Those two are `attrs["test"]` and `attrs["notes"]`. Whatever is made from a table is a plain DataFrame.
+    """
 
     shows_index_names = True
 
+    def about(self, *fits: object, test: str, notes: Iterable[str] = ()) -> Self:
+        """The table, with a sentence that names its test or method, and the health of its fits."""
+        self.attrs.update(test=test, notes=(*notes, *health(*fits)))
+        return self
+
     def __repr__(self) -> str:
-        return self.to_string(**self._printing(" "))
+        return "\n\n".join(filter(None, [self.to_string(**self._printing(" ")), self._footer().text()]))
 
     def _repr_html_(self) -> str:
-        return self.to_html(**self._printing(""), border=0)
+        return self.to_html(**self._printing(""), border=0) + self._footer().html()
+
+    def _footer(self) -> printing.Report:
+        lines = [self.attrs.get("test", ""), *self.attrs.get("notes", ())]
+        return printing.Report("", notes=list(filter(None, lines)))
 
     def _printing(self, gap: str) -> dict[str, Any]:
         formats = {

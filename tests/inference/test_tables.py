@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import corrteach as ct
+from corrteach.inference.tables import Table, health
 
 
 @pytest.fixture(scope="module")
@@ -51,3 +54,11 @@ def test_a_pooled_result_is_refused_with_what_to_do(species, use):
     pooled = ct.pgls("y ~ diet", *species, model="BM", species="species")
     with pytest.raises(ct.InputError, match=r"pooled over 3 trees.*trees\[0\]"):
         use(pooled)
+
+
+def test_a_table_prints_its_test_and_the_health_of_its_fits():
+    well, ill = (SimpleNamespace(formula=f, health=h) for f, h in [("y ~ 1", []), ("y ~ x", ["<Ill>."])])
+    table = Table({"pvalue": [0.5]}).about(well, ill, test="F-tests.", notes=["Mind."])
+    assert str(table).splitlines()[-3:] == ["F-tests.", "Mind.", "In y ~ x: <Ill>."]
+    assert "In y ~ x: &lt;Ill&gt;." in table._repr_html_()
+    assert health(ill, ill) == health(ill) == ("<Ill>.",)
