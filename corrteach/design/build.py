@@ -22,7 +22,7 @@ from corrteach.design.columns import (
 from corrteach.design.design import Design, Recipe
 from corrteach.design.expressions import LEARNING_FUNCTIONS, Evaluator, Variable
 from corrteach.design.factors import Factor
-from corrteach.design.formula import Dialect, Formula, columns_in, read_formula
+from corrteach.design.formula import Dialect, Formula, columns_in, read_formula, read_submodel
 from corrteach.design.groups import check_distinct, code_effects, random_term
 from corrteach.design.matrix import check_independent, code_terms, model_matrix
 from corrteach.design.syntax import Node
@@ -30,23 +30,33 @@ from corrteach.errors import InputError
 
 
 def build_design(
-    formula: str, table: object, *, extra: Sequence[str] = (), dialect: Dialect = "lme4"
+    formula: str,
+    table: object,
+    *,
+    extra: Sequence[str] = (),
+    submodels: Mapping[str, str | None] | None = None,
+    dialect: Dialect = "lme4",
 ) -> Design:
     """Check a table against an R formula and build the model's arrays.
 
-    `extra` names other columns that the model needs. A row with a missing value in any column is dropped.
+    `extra` names other columns that the model needs. `submodels` has one-sided formulas for other parts of
+    the model, as in {"zeros": "~ x"}. A row with a missing value in any of these columns is dropped.
     """
     if not isinstance(formula, str):
         raise InputError(
             f"The formula comes first and is text, such as 'y ~ x'; this is a {type(formula).__name__}."
         )
-    frame = as_table(table, formula, *extra)
+    sides = {name: side for name, side in (submodels or {}).items() if side is not None}
+    frame = as_table(table, formula, *extra, *sides.values())
     keys = column_keys(frame)
     parsed = read_formula(formula, tuple(keys), tuple(map(str, extra)), dialect)
+    parsed_sides = {name: read_submodel(name, side, parsed, tuple(keys)) for name, side in sides.items()}
+    formulas = (parsed, *parsed_sides.values())
+    measured = {name for one in formulas for name in one.measured}
     columns: dict[str, Column] = {}
-    for name in parsed.columns:
+    for name in dict.fromkeys(name for one in formulas for name in one.columns):
         raw = raw_column(frame, keys[name])
-        as_values = name in parsed.measured or raw.dtype.kind == "f"
+        as_values = name in measured or raw.dtype.kind == "f"
         columns[name] = read_values(raw, name, frame.index) if as_values else read_labels(raw, name)
     positions, index, data = complete_rows(columns, frame.index)
     rows = len(positions)
@@ -54,7 +64,7 @@ def build_design(
         raise nothing_left(columns, len(frame))
 
     evaluator = Evaluator(
-        data, index, learn_constants(parsed, columns, frame.index) if rows < len(frame) else {}
+        data, index, learn_constants(formulas, columns, frame.index) if rows < len(frame) else {}
     )
     y, trials, response_levels = read_response(parsed, evaluator)
     no_trials = 0 if trials is None else int((empty := (trials == 0) & (y == 0)).sum())
@@ -64,8 +74,29 @@ def build_design(
         kept = np.flatnonzero(~empty)
         positions, index, rows = positions[kept], index[kept], len(kept)
         data = {name: select(column, kept) for name, column in data.items()}
-        evaluator = Evaluator(data, index, learn_constants(parsed, columns, frame.index))
+        evaluator = Evaluator(data, index, learn_constants(formulas, columns, frame.index))
         y, trials, _ = read_response(parsed, evaluator)
+
+    shared: dict[str, Any] = {
+        "response": parsed.written_response,
+        "y": y,
+        "trials": trials,
+        "response_levels": response_levels,
+        "positions": positions,
+        "index": index,
+        "dropped": len(frame) - rows,
+        "no_trials": no_trials,
+    }
+    others = {
+        name: Design(sides[name], **shared, **right_side(one, evaluator))
+        for name, one in parsed_sides.items()
+    }
+    return Design(formula, **shared, **right_side(parsed, evaluator), submodels=others)
+
+
+def right_side(parsed: Formula, evaluator: Evaluator) -> dict[str, Any]:
+    """The fields of a Design that come from the terms of its formula."""
+    data, rows = evaluator.data, len(evaluator.index)
     variables = {node: checked(node, evaluator.variable(node)) for node in parsed.predictors}
     fixed = code_terms(parsed.fixed, variables, rows)
     X = model_matrix(fixed, variables, rows)
@@ -80,21 +111,8 @@ def build_design(
     for term, codings in zip(random, effects, strict=True):
         if term.names != ("1",):
             check_independent(term.values[0], codings, variables)
-    return Design(
-        formula=formula,
-        response=parsed.written_response,
-        y=y,
-        trials=trials,
-        response_levels=response_levels,
-        X=X,
-        offset=evaluator.summed(parsed.offsets),
-        random=random,
-        positions=positions,
-        index=index,
-        dropped=len(frame) - rows,
-        recipe=Recipe(fixed, parsed.offsets, parsed.bars, effects, variables, data, evaluator.learnt),
-        no_trials=no_trials,
-    )
+    recipe = Recipe(fixed, parsed.offsets, parsed.bars, effects, variables, data, evaluator.learnt)
+    return {"X": X, "offset": evaluator.summed(parsed.offsets), "random": random, "recipe": recipe}
 
 
 def without_rows(design: Design, table: pd.DataFrame, unwanted: Any, **options: Any) -> Design:
@@ -115,10 +133,12 @@ def nothing_left(columns: Mapping[str, Column], rows: int) -> InputError:
     )
 
 
-def learn_constants(parsed: Formula, columns: Mapping[str, Column], index: pd.Index) -> dict[Node, Any]:
+def learn_constants(
+    formulas: Sequence[Formula], columns: Mapping[str, Column], index: pd.Index
+) -> dict[Node, Any]:
     """As in R, scale(x) uses every row that has an x, even those dropped for another missing value."""
     learnt: dict[Node, Any] = {}
-    for expression in (*parsed.response, *parsed.predictors, *parsed.offsets):
+    for expression in (node for one in formulas for node in (*one.response, *one.predictors, *one.offsets)):
         for node in expression.walk():
             if node.kind == "call" and node.value in LEARNING_FUNCTIONS:
                 _, labels, data = complete_rows({n: columns[n] for n in columns_in([node], columns)}, index)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from corrteach.arguments import shown
 from corrteach.arrays import Flags, Floats, Ints
 from corrteach.design.factors import NUMBER, Factor, factor_of
 from corrteach.errors import InputError
@@ -44,6 +45,28 @@ def as_table(table: object, *mentions: object) -> pd.DataFrame:
     except (ValueError, TypeError) as error:
         names = ", ".join(map(str, table))
         raise InputError(f"The columns {names} do not make a table: {error}.") from error
+
+
+def with_column(table: pd.DataFrame, given: Any, option: str) -> tuple[pd.DataFrame, str]:
+    """The table, and the name of its column for an option that takes a name or a value for each row."""
+    if isinstance(given, str):
+        return table, given
+    if isinstance(given, pd.Series) and not given.index.equals(table.index):
+        if not (given.index.is_unique and table.index.isin(given.index).all()):
+            raise InputError(
+                f"{option}= is a Series, so it is matched to the table by row label, but their labels "
+                "differ. Put it in the table, and give the name of its column."
+            )
+        given = given.reindex(table.index)
+    elif np.ndim(given) != 1 or len(given) != len(table):
+        raise InputError(
+            f"{option}= takes the name of a column, or a value for each of the table's {len(table):,} rows; "
+            f"not {shown(given)}."
+        )
+    name = option
+    while name in table:
+        name += "="
+    return table.assign(**{name: given}), name
 
 
 def _is_mentioned(name: str, mentions: Iterable[object]) -> bool:

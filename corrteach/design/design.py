@@ -40,6 +40,10 @@ class Recipe:
     def groups(self) -> list[str]:
         return [part.column for bar in self.bars for part in bar.parts]
 
+    def columns(self) -> list[str]:
+        """The columns of a table that the right side of the formula reads."""
+        return columns_in([*self.predictors(), *self.offsets], self.data) + self.groups()
+
 
 @dataclass(frozen=True, eq=False)
 class Design:
@@ -62,6 +66,7 @@ class Design:
     dropped: int
     recipe: Recipe = field(repr=False)
     no_trials: int = 0  # how many of the rows dropped had no successes and no failures
+    submodels: Mapping[str, "Design"] = field(default_factory=dict)  # of one-sided formulas, on these rows
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -105,10 +110,12 @@ class Design:
 
         scale() and poly() start afresh in each data set, as they would in a fit of its own.
         """
+        recipes = [design.recipe for design in (self, *self.submodels.values())]
+        nodes = [node for recipe in recipes for node in (*recipe.predictors(), *recipe.offsets)]
+        return self._replacing(replacements(data, self.recipe.data, nodes, self.recipe.groups(), len(self.y)))
+
+    def _replacing(self, changed: Mapping[str, Floats]) -> "Design":
         recipe, rows = self.recipe, len(self.y)
-        changed = replacements(
-            data, recipe.data, [*recipe.predictors(), *recipe.offsets], recipe.groups(), rows
-        )
 
         def is_affected(nodes: Iterable[Node]) -> bool:
             return any(name in changed for name in columns_in(nodes, recipe.data))
@@ -130,19 +137,34 @@ class Design:
                 for term, effects in zip(self.random, recipe.effects, strict=True)
             ),
             recipe=replace(recipe, variables=variables, data=evaluator.data, learnt=learnt),
+            submodels={name: design._replacing(changed) for name, design in self.submodels.items()},
         )
 
-    def for_table(self, new: object, *, random: bool) -> "Design":
-        """The same columns and levels on new rows, to predict. Rows with missing values are left out."""
-        recipe = self.recipe if random else replace(self.recipe, bars=(), effects=())
-        table = as_table(new, self.formula)
-        nodes = recipe.predictors()
-        needed = columns_in([*nodes, *recipe.offsets], recipe.data)
-        needed += recipe.groups()
-        columns = {name: read_like(recipe.data[name], table, name) for name in needed}
-        positions, index, data = complete_rows(columns, table.index)
-        rows = len(positions)
+    def for_table(
+        self, new: object, *, random: bool, extra: Sequence[str] = (), submodels: Collection[str] = ()
+    ) -> "Design":
+        """The same columns and levels on new rows, to predict. Rows with missing values are left out.
 
+        The new rows need only the `extra` columns and the `submodels` that are named here.
+        """
+        own = self if random else replace(self, recipe=replace(self.recipe, bars=(), effects=()))
+        others = {name: self.submodels[name] for name in submodels}
+        table = as_table(new, *(design.formula for design in (self, *others.values())), *extra)
+        needed = [name for design in (own, *others.values()) for name in design.recipe.columns()]
+        columns = {name: read_like(self.recipe.data[name], table, name) for name in (*needed, *extra)}
+        complete = complete_rows(columns, table.index)
+        others = {name: design._on_rows(*complete, len(table), {}) for name, design in others.items()}
+        return own._on_rows(*complete, len(table), others)
+
+    def _on_rows(
+        self,
+        positions: Ints,
+        index: pd.Index,
+        data: Mapping[str, Column],
+        given: int,
+        submodels: Mapping[str, "Design"],
+    ) -> "Design":
+        recipe, nodes, rows = self.recipe, self.recipe.predictors(), len(positions)
         evaluator = Evaluator(data, index, recipe.learnt, fitting=False)
         variables = {node: recoded(node, evaluator.variable(node), recipe.variables[node]) for node in nodes}
         return replace(
@@ -159,7 +181,8 @@ class Design:
             ),
             positions=positions,
             index=index,
-            dropped=len(table) - rows,
+            dropped=given - rows,
+            submodels=submodels,
             recipe=replace(recipe, variables=variables, data=data),
         )
 

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Literal
 
+from corrteach.arguments import shown
 from corrteach.design.expressions import CONSTANTS, FACTOR_FUNCTIONS
 from corrteach.design.syntax import COMPARISONS, Node, Parser, name_node
 from corrteach.errors import InputError
@@ -298,3 +299,16 @@ def read_formula(source: str, names: tuple[str, ...], extra: tuple[str, ...], di
         columns=tuple(dict.fromkeys([*used, *extra])),
         measured=frozenset(name for node in expressions for name in measured_in(node)),
     )
+
+
+def read_submodel(option: str, source: object, main: Formula, names: tuple[str, ...]) -> Formula:
+    """Read the one-sided formula that `option` gives for another part of the model."""
+    if not isinstance(source, str) or not source.lstrip().startswith("~"):
+        raise InputError(
+            f'{option}= takes a formula with nothing left of the ~, such as "~ 1" or "~ x"; '
+            f"not {shown(source)}."
+        )
+    parsed = read_formula(f"{main.written_response} {source.strip()}", names, (), "lme4")
+    if parsed.bars:
+        raise InputError(f"{option}= takes no random terms. Remove them from {source!r}.")
+    return parsed

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from corrteach.design import build_design
+from corrteach.design import build_design, with_column
 from corrteach.errors import InputError
 
 
@@ -103,3 +103,35 @@ def test_keeping_some_terms(table):
 def test_a_design_can_be_sent_to_another_process(table):
     design = pickle.loads(pickle.dumps(build_design("y ~ scale(x) + (1|a)", table)))
     np.testing.assert_allclose(design.for_table(table, random=True).X, design.X)
+
+
+def test_a_submodel_shares_the_rows_of_its_model(table):
+    design = build_design("y ~ x", table, submodels={"zeros": "~ a + scale(gap)", "dispersion": None})
+    zeros, direct = design.submodels["zeros"], build_design("y ~ a + scale(gap)", table)
+    assert list(design.submodels) == ["zeros"] and zeros.columns == direct.columns
+    np.testing.assert_array_equal(design.positions, direct.positions)
+    np.testing.assert_array_equal(zeros.X, direct.X)
+    new = design.for_table(table, random=False, submodels=["zeros"])
+    np.testing.assert_array_equal(new.X, design.X)
+    np.testing.assert_allclose(new.submodels["zeros"].X, zeros.X)
+    assert design.for_table({"x": [1]}, random=False).submodels == {}
+    assert design.with_predictors({"gap": np.arange(88.0).reshape(2, 44)}).submodels["zeros"].X.shape[0] == 2
+
+
+@pytest.mark.parametrize(("side", "message"), [("y ~ x", "nothing left of"), ("~ (1|a)", "no random terms")])
+def test_unusable_submodels(side, message, table):
+    with pytest.raises(InputError, match=f"zeros= takes.*{message}"):
+        build_design("y ~ x", table, submodels={"zeros": side})
+
+
+def test_an_option_is_a_column_an_array_or_a_labelled_series(table):
+    for given in ("z", table.z.to_numpy(), table.z.iloc[::-1]):
+        wider, name = with_column(table.assign(weights=0), given, "weights")
+        design = build_design("gap ~ x", wider, extra=[name])
+        np.testing.assert_array_equal(design.numbers(name), table.z[table.gap.notna()])
+        np.testing.assert_array_equal(
+            design.for_table(wider, random=False, extra=[name]).numbers(name), table.z
+        )
+    for given in ([1, 2], 3, table.z.iloc[1:]):
+        with pytest.raises(InputError, match="weights="):
+            with_column(table, given, "weights")
