@@ -118,6 +118,12 @@ def _notes(model: Model, estimates: Estimates) -> list[str]:
     notes = list(model.notes)
     if levels := model.design.response_levels:
         notes.append(f"{model.design.response} is 1 for {levels[1]!r} and 0 for {levels[0]!r}.")
+    return notes + health(model, estimates)
+
+
+def health(model: Model, estimates: Estimates) -> list[str]:
+    """What is wrong with one fit, or at the end of its range."""
+    notes = []
     if estimates.at_boundary[0]:
         notes.append(model.boundary_note(estimates) or _boundary_note(model, estimates))
     if isinstance(model, FadingModel):

@@ -213,6 +213,11 @@ class Fit(Results, printing.Printed):
             )
         return cls(model, estimates, y)
 
+    @property
+    def health(self) -> list[str]:
+        """Sentences on failure to converge, separation or a parameter at a bound; none for a sound fit."""
+        return report.health(self.model, self.estimates)
+
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of the estimated coefficients."""
         return pd.DataFrame(
