@@ -32,5 +32,4 @@ dependencies:
   - typer
   - pip
   - pip:
-      - sphinx-mathjax-offline
-      - --editable .
+      - --editable .[instructor]

@@ -6,4 +6,8 @@ fits a model does not wait for the plotting and notebook libraries.
 
 import lazy_loader
 
+from corrteach.console import spell_out_symbols
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+spell_out_symbols()

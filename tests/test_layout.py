@@ -8,7 +8,7 @@ import corrteach
 
 PACKAGE = Path(corrteach.__file__).parent
 LAYERS = [
-    *("errors", "arrays", "arguments", "text"),
+    *("console", "errors", "arrays", "arguments", "text"),
     *("trees", "data", "design", "solvers", "models", "inference", "checks", "plot", "sliders", "course"),
     *("__init__", "__main__"),
 ]
