@@ -1,6 +1,5 @@
 """Phylogenies: reading, changing and simulating them, and the covariance matrices that they stand for."""
 
-from corrteach.trees.building import from_groups, star
 from corrteach.trees.checks import (
     check_branch_lengths,
     check_distinguishable_tips,
@@ -10,11 +9,17 @@ from corrteach.trees.checks import (
 )
 from corrteach.trees.covariance import distances, shared_paths, tree_for, vcv
 from corrteach.trees.evolution import Paths, ancestral_states, simulate_paths, simulate_traits
-from corrteach.trees.generators import birth_death_tree, grafen_tree, random_tree, yule_tree
+from corrteach.trees.generators import (
+    birth_death_tree,
+    from_groups,
+    grafen_tree,
+    random_tree,
+    star,
+    yule_tree,
+)
 from corrteach.trees.names import match_tips
-from corrteach.trees.reading import read_tree, read_trees
 from corrteach.trees.topology import robinson_foulds, shuffle_tips
-from corrteach.trees.tree import Tree, as_tree, is_tree
+from corrteach.trees.tree import Tree, as_tree, is_tree, read_tree, read_trees
 
 __all__ = [
     "Paths",

@@ -14,12 +14,12 @@ from corrteach.trees.shape import Shape
 NEGLIGIBLE = 1e-12
 
 
-def check_tree(tree: Shape) -> None:
-    """Every check that a model needs."""
+def check_tree(tree: Shape, twins: bool = False) -> None:
+    """Every check that a model needs. One that gives each tip a variance of its own can allow `twins`."""
     check_unique_tips(tree)
     check_branch_lengths(tree)
     check_rooted(tree)
-    check_distinguishable_tips(tree)
+    check_distinguishable_tips(tree, twins)
 
 
 def check_branch_lengths(tree: Shape) -> None:
@@ -54,8 +54,8 @@ def check_unique_tips(tree: Shape) -> None:
         )
 
 
-def check_distinguishable_tips(tree: Shape) -> None:
-    """No tip is at distance zero from another or from the root: its covariance matrix would be singular."""
+def check_distinguishable_tips(tree: Shape, twins: bool = False) -> None:
+    """No tip lies at the root, or on another unless `twins` are allowed: the matrix would be singular."""
     short = tree.length <= NEGLIGIBLE * tree.height
     if not short[: tree.n_tips].any():
         return
@@ -65,7 +65,7 @@ def check_distinguishable_tips(tree: Shape) -> None:
         point[node] = point[tree.parent[node]]
     point = point[: tree.n_tips]
     together = np.bincount(point)[point] > 1
-    if together.any():
+    if together.any() and not twins:
         tips = sorted(np.flatnonzero(together), key=point.__getitem__)
         raise InputError(
             f"The tree cannot tell these tips from their nearest relatives: "

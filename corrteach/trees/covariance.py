@@ -62,7 +62,9 @@ def shared_paths(tree: Tree) -> Floats:
     return matrix
 
 
-def tree_for(tree: Any, names: Iterable[Any], unmatched: str = "refuse") -> tuple[Tree, Ints]:
+def tree_for(
+    tree: Any, names: Iterable[Any], unmatched: str = "refuse", twins: bool = False
+) -> tuple[Tree, Ints]:
     """The tree that a model needs for these species, and the number of each name's tip in it.
 
     The tree is pruned to the names, with its tips in the order of their first appearance and its root at
@@ -75,7 +77,7 @@ def tree_for(tree: Any, names: Iterable[Any], unmatched: str = "refuse") -> tupl
     if len(used) < 2:
         raise InputError(f"A phylogenetic model needs two species or more; the data have {len(used)}.")
     pruned = tree.take(used)
-    checks.check_tree(pruned)
+    checks.check_tree(pruned, twins)
     number = np.empty(tree.n_tips, dtype=np.intp)
     number[used] = np.arange(len(used))
     return pruned, np.where(tip >= 0, number[tip], -1)

@@ -43,6 +43,11 @@ class Description:
     quoted: list[str]
     translation: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def is_cut_short(self) -> bool:
+        text = self.newick
+        return "(" not in text or text.count("(") > text.count(")") or text.count("[") > text.count("]")
+
     def name(self, word: str) -> str:
         if MARK not in word:
             return word
@@ -51,6 +56,7 @@ class Description:
 
 def find_trees(text: str, source: str) -> list[Description]:
     """The trees in Newick or NEXUS text, at least one. `source` names the text in messages."""
+    text = text.rstrip("\0")  # which a crash can leave at the end of a file
     if MARK in text:
         raise InputError(f"{source} is not text. Save the tree as Newick or NEXUS.")
     quoted: list[str] = []

@@ -1,4 +1,4 @@
-"""A phylogeny as two arrays, and what can be read from them."""
+"""A phylogeny as two arrays: what can be read from them, and the arrays that pruning and rooting give."""
 
 from functools import cached_property
 from typing import Any, TypeVar
@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from corrteach.arguments import listing
 from corrteach.arrays import Floats, Ints
+from corrteach.errors import InputError
 
 Array = TypeVar("Array", bound=NDArray[Any])
 
@@ -118,17 +120,88 @@ class Shape:
         """Whether the tips are equally far from the root (ultrametric), to a file's rounding: 1 in 10,000."""
         return bool(np.ptp(self.heights) <= 1e-4 * self.height)
 
+    @property
+    def is_nearly_level(self) -> bool:
+        """Whether the heights of the tips, as far as they are known, differ by no more than 1%."""
+        heights = self.heights[~np.isnan(self.heights)]
+        return not heights.size or bool(np.ptp(heights) <= 0.01 * heights.max())
+
     @cached_property
     def is_rooted(self) -> bool:
         """False if the root has three or more children and the heights of the tips differ by over 1%.
 
         That is how programs write a tree whose root they do not know. A [&R] in the file does not count,
-        since tree viewers add it to any tree. Pruning and transforming keep the verdict.
+        since tree viewers add it to any tree. Transforming keeps the verdict, and so does pruning, unless it
+        leaves the tips level: then they show where their root is.
         """
         if self._rooted is not None:
             return self._rooted
         first_fork = np.argmax(self.clade_size == self.n_tips)
-        heights = self.heights[~np.isnan(self.heights)]
-        if np.count_nonzero(self.parent == first_fork) < 3 or not heights.size:
-            return True
-        return bool(np.ptp(heights) <= 0.01 * heights.max())
+        return bool(np.count_nonzero(self.parent == first_fork) < 3) or self.is_nearly_level
+
+
+def prune(tree: Shape, keep: Ints) -> tuple[Ints, Floats]:
+    """The tree that joins the tips `keep`, numbered in that order, without nodes that have one child."""
+    occupied = tree.count_below(keep) > 0 if len(keep) < tree.n_tips else np.ones(tree.n_nodes, dtype=bool)
+    is_fork = np.bincount(tree.parent[:-1][occupied[:-1]], minlength=tree.n_nodes) > 1
+    forks, above, length = np.flatnonzero(is_fork), tree.parent.tolist(), tree.length.tolist()
+    for node in np.flatnonzero((occupied & ~is_fork[tree.parent])[: forks[-1]])[::-1].tolist():
+        length[node] += length[above[node]]
+        above[node] = above[above[node]]
+    kept = np.concatenate([keep, forks])
+    return _renumber(kept, np.array(above), np.array(length))
+
+
+def reroot(tree: Shape, node: int, distance: float) -> tuple[Ints, Floats]:
+    """A new root on the branch above `node`, `distance` from it. The old root must be a fork, and stays."""
+    root = tree.n_nodes
+    above, length = [*tree.parent.tolist(), -1], [*tree.length.tolist(), 0.0]
+    path = [above[node]]
+    while above[path[-1]] >= 0:
+        path.append(above[path[-1]])
+    # Every branch on the way to the old root turns round.
+    for lower, upper in zip(path, path[1:], strict=False):
+        above[upper], length[upper] = lower, tree.length[lower]
+    above[path[0]], length[path[0]] = root, length[node] - distance
+    above[node], length[node] = root, distance
+    order = np.concatenate([np.setdiff1d(np.arange(root), path), path[::-1], [root]])
+    return _renumber(order, np.array(above), np.array(length))
+
+
+def outgroup_branch(tree: Shape, outgroup: Ints) -> tuple[int, float]:
+    """The middle of the branch that parts the outgroup from the other tips, as a node and a distance."""
+    below, others = tree.count_below(outgroup), tree.n_tips - len(outgroup)
+    if others == 0:
+        raise InputError("The outgroup holds every tip. Name only the tips outside the group of interest.")
+    is_outgroup = (below == len(outgroup)) & (tree.clade_size == below)
+    is_ingroup = (below == 0) & (tree.clade_size == others)
+    # There are two when the root already lies on that branch.
+    nodes = np.flatnonzero(is_outgroup | is_ingroup)
+    if not nodes.size:
+        raise InputError(
+            f"No branch parts the outgroup ({listing([tree.tips[tip] for tip in outgroup])}) from the other "
+            "tips. Name one tip, or all the tips of a clade."
+        )
+    node = int(nodes[np.argmax(tree.length[nodes])])
+    return node, float(tree.length[nodes].sum() / 2)
+
+
+def midpoint_branch(tree: Shape) -> tuple[int, float]:
+    """The middle of the longest path between two tips, as a node and a distance above it."""
+    # One end of that path is the tip farthest from the root, and the middle lies above it.
+    farthest = int(np.argmax(tree.heights))
+    ancestral = tree.count_below(np.array([farthest])) > 0
+    distance = tree.sum_from_root(np.where(ancestral, -tree.length, tree.length)) + tree.height
+    middle = tree.height - distance[: tree.n_tips].max() / 2
+    node = farthest
+    while tree.parent[node] < tree.n_nodes - 1 and tree.depth[tree.parent[node]] > middle:
+        node = int(tree.parent[node])
+    return node, float(np.clip(tree.depth[node] - middle, 0, tree.length[node]))
+
+
+def _renumber(kept: Ints, above: Ints, length: Floats) -> tuple[Ints, Floats]:
+    number = np.zeros(len(above), dtype=np.intp)
+    number[kept] = np.arange(len(kept))
+    parent, length = number[above[kept]], length[kept]
+    parent[-1], length[-1] = -1, 0.0
+    return parent, length

@@ -1,7 +1,8 @@
-"""A phylogeny, and the ways to make another from it."""
+"""A phylogeny: reading one, and the ways to make another from it."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from corrteach.arguments import check_number, listing
+from corrteach.arguments import check_count, check_number, listing
 from corrteach.arrays import Floats, Ints
 from corrteach.errors import InputError
-from corrteach.trees import editing, newick
+from corrteach.text import read_text
+from corrteach.trees import newick, shape
 from corrteach.trees.checks import check_branch_lengths
 from corrteach.trees.names import match_tips
 from corrteach.trees.shape import Shape, read_only
@@ -144,7 +146,10 @@ class Tree(Shape):
         if tips.min() < 0 or tips.max() >= self.n_tips or np.bincount(tips).max() > 1:
             raise InputError(f"Tip numbers must be distinct, from 0 to {self.n_tips - 1}.")
         names = tuple(map(self.tips.__getitem__, tips.tolist()))
-        return Tree.unchecked(*editing.prune(self, tips), names, self.is_rooted)
+        pruned = Tree.unchecked(*shape.prune(self, tips), names, self.is_rooted)
+        # Tips that were level already, as Grafen's lengths make them about any root, show nothing.
+        shows_root = not self.is_rooted and pruned.is_nearly_level and not self.is_nearly_level
+        return pruned.keep_root() if shows_root else pruned
 
     def rename(self, names: Mapping[str, str] | Iterable[str]) -> Tree:
         """The tree with other names: a dictionary from old to new, or a name for every tip."""
@@ -156,20 +161,20 @@ class Tree(Shape):
     def root(self, outgroup: str | Iterable[str]) -> Tree:
         """The tree rooted halfway along the branch that leads to the outgroup: one tip, or a clade's tips."""
         forks = self._forks_only()
-        return forks._rooted_at(*editing.outgroup_branch(forks, self._find(outgroup)))
+        return forks._rooted_at(*shape.outgroup_branch(forks, self._find(outgroup)))
 
     def root_at_midpoint(self) -> Tree:
         """The tree rooted halfway between the two tips that are farthest apart."""
         check_branch_lengths(self)
         forks = self._forks_only()
-        return forks._rooted_at(*editing.midpoint_branch(forks))
+        return forks._rooted_at(*shape.midpoint_branch(forks))
 
     def keep_root(self) -> Tree:
         """The same tree, with its root declared to be in the right place."""
         return Tree.unchecked(self.parent, self.length, self.tips, True)
 
     def _rooted_at(self, node: int, distance: float) -> Tree:
-        return Tree.unchecked(*editing.reroot(self, node, distance), self.tips, True)._forks_only()
+        return Tree.unchecked(*shape.reroot(self, node, distance), self.tips, True)._forks_only()
 
     def _forks_only(self) -> Tree:
         return self.take(np.arange(self.n_tips))
@@ -189,16 +194,51 @@ class Tree(Shape):
 
     def to_toytree(self) -> Any:
         """The tree as a `toytree.ToyTree`, for drawing."""
-        import toytree  # takes seconds
+        import toytree  # takes seconds, and cannot be imported in a browser
 
         check_branch_lengths(self)
-        names = self.tips + ("",) * (self.n_nodes - self.n_tips)
-        nodes = [toytree.Node(name=n, dist=d) for n, d in zip(names, self.length.tolist(), strict=True)]
-        for node, children in zip(nodes, self.children, strict=True):
-            # toytree draws from the bottom up, so this puts the first tip at the top.
-            for child in reversed(children):
-                node._add_child(nodes[child])
-        return toytree.ToyTree(nodes[-1])
+        # toytree draws from the bottom up, and its reader does not take every name.
+        upside_down = [children[::-1] for children in self.children]
+        toy = toytree.tree(newick.write(upside_down, self.length, [str(tip) for tip in range(self.n_tips)]))
+        for node in toy[: self.n_tips]:
+            node.name = self.tips[int(node.name)]
+        return toy
+
+
+def read_tree(path: str | PathLike[str]) -> Tree:
+    """The tree in a Newick or NEXUS file, whatever its extension. Newick text itself is accepted too."""
+    return Tree.from_newick(*_text_and_name(path))
+
+
+def read_trees(path: str | PathLike[str], burnin: float = 0) -> list[Tree]:
+    """Every tree in a Newick or NEXUS file, such as a posterior sample.
+
+    `burnin` leaves out the first trees: a number of them, or a share if it is below 1. If the last tree is
+    half written, as when a run was stopped or is still going, it is left out with a warning.
+    """
+    text, source = _text_and_name(path)
+    found = newick.find_trees(text, source)
+    if len(found) > 1 and found[-1].is_cut_short:
+        warnings.warn(
+            f"Tree {len(found):,} of {source}, the last, is half written and left out.", stacklevel=2
+        )
+        found.pop()
+    is_share = isinstance(burnin, float) and 0 < burnin < 1
+    skipped = int(burnin * len(found)) if is_share else check_count("burnin, unless a share,", burnin, 0)
+    if skipped >= len(found):
+        raise InputError(f"A burnin of {burnin} leaves none of the {len(found)} trees in {source}. Lower it.")
+    return [
+        Tree(*newick.parse(tree, f"tree {number} of {source}"))
+        for number, tree in enumerate(found[skipped:], skipped + 1)
+    ]
+
+
+def _text_and_name(path: str | PathLike[str]) -> tuple[str, str]:
+    if not isinstance(path, str | PathLike):
+        raise InputError(f"Give the path of a tree file, not a {type(path).__name__}.")
+    if isinstance(path, str) and path.lstrip().startswith("(") and path.rstrip().endswith((";", ")")):
+        return path, "the text"
+    return read_text(path), str(path)
 
 
 def as_tree(tree: Any) -> Tree:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -61,3 +64,24 @@ def test_only_the_part_of_the_tree_in_use_must_be_sound():
         tree_for(tree, ["A", "D"])
     with pytest.raises(InputError, match="two species"):
         tree_for(tree, ["A", "a"])
+
+
+def test_pruning_that_leaves_the_tips_level_shows_the_root():
+    tree = Tree.from_newick("(((a:1,b:1):1,c:2):1,((d:1,e:1):1,f:2):1,outgroup:4);")
+    assert not tree.is_rooted and not tree.drop(["a", "d", "e", "f"]).is_rooted
+    assert tree.drop("outgroup").is_rooted and tree_for(tree, "abcdef")[0].is_level
+    with pytest.raises(InputError, match="unrooted"):
+        tree_for(tree.grafen(), "abcdef")
+
+
+def test_twins_can_be_allowed_but_not_at_the_root():
+    assert tree_for(Tree.from_newick("((a:0,b:0):1,c:1);"), "abc", twins=True)[0].n_tips == 3
+    with pytest.raises(InputError, match="a lies at the root"):
+        tree_for(Tree.from_newick("((a:0,b:0):0,c:1);"), "abc", twins=True)
+
+
+def test_trees_need_no_toytree():
+    script = (
+        "import sys, corrteach as ct; ct.vcv(ct.datasets.mammals()[1]); assert 'toytree' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -105,7 +105,22 @@ def test_a_sample_with_burnin(saved):
     with pytest.raises(InputError, match="leaves none"):
         read_trees(path, burnin=8)
     with pytest.raises(InputError, match="tree 2 of"):
-        read_trees(saved(NEWICK + NEWICK[:10]))
+        read_trees(saved(NEWICK + NEWICK[:10] + ";" + NEWICK))
+
+
+@pytest.mark.parametrize("nexus", [False, True])
+def test_a_half_written_last_tree_is_left_out_wherever_it_stops(saved, nexus):
+    last = "tree STATE_9 [&lnP=-1.5] = " * nexus + (NUMBERED if nexus else NEWICK).replace(
+        ":2", "[&rate=1]:2"
+    )
+    whole = (TRANSLATED.removesuffix("end;") if nexus else NEWICK) + "\n"
+    for stop in range(4, last.rindex(")") + 1):
+        with pytest.warns(UserWarning, match="Tree 2 of .*my.tre.* half written"):
+            (tree,) = read_trees(saved(whole + last[:stop] + "\0" * (stop % 2)))
+        np.testing.assert_allclose(vcv(tree), SHARED)
+    assert len(read_trees(saved(whole + last[:-1]))) == 2
+    with pytest.raises(InputError, match="cut short"):
+        read_trees(saved(NEWICK[:10]))
 
 
 def test_apostrophes_inside_bare_names():

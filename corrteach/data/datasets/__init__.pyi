@@ -1,10 +1,10 @@
 from .brain_masses import brains as brains
 from .grouse_survey import grouse as grouse
-from .home_ranges import mammal_files as mammal_files
-from .home_ranges import mammals as mammals
-from .marsh_plants import mafragh as mafragh
 from .marten_bones import martens as martens
-from .offspring_tradeoff import offspring as offspring
 from .paired_leaves import leaf_traits as leaf_traits
-from .parasites import grouse_ticks as grouse_ticks
 from .parasites import sticklebacks as sticklebacks
+from .published import grouse_ticks as grouse_ticks
+from .published import mafragh as mafragh
+from .published import mammal_files as mammal_files
+from .published import mammals as mammals
+from .published import offspring as offspring

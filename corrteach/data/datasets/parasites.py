@@ -1,6 +1,4 @@
-"""Counts of parasites: simulated eye flukes in sticklebacks, and real ticks on red grouse chicks."""
-
-from importlib.resources import files
+"""Simulated counts of eye flukes in sticklebacks."""
 
 import numpy as np
 import pandas as pd
@@ -41,16 +39,3 @@ def sticklebacks(seed: Seed = None) -> pd.DataFrame:
         "Diplo_intensity": rng.poisson(rates),
     }
     return pd.DataFrame(columns).iloc[rng.permutation(len(family))].reset_index(drop=True)
-
-
-def grouse_ticks() -> pd.DataFrame:
-    """Real data: the ticks on the heads of 403 red grouse chicks in Scotland.
-
-    ``TICKS`` is the count. A chick belongs to a ``BROOD`` (118), caught at a ``LOCATION`` (63) whose
-    ``HEIGHT`` is in metres above sea level. ``YEAR`` is a factor with the levels 95, 96 and 97.
-
-    From Elston, Moss, Boulinier, Arrowsmith and Lambin (2001), *Parasitology* 122: 563–569, as distributed in
-    the R package lme4 (``grouseticks``), which credits Robert Moss and David Elston for the data.
-    """
-    with files(__package__).joinpath("grouse_ticks.csv").open(encoding="utf-8") as file:
-        return pd.read_csv(file).astype({"YEAR": "category"})
