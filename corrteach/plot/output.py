@@ -3,18 +3,16 @@
 import base64
 import html
 import io
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from IPython import get_ipython
-from IPython.display import display
 from matplotlib.figure import Figure
 from PIL import Image
 
 from corrteach.errors import InputError
+from corrteach.notebook import building_site, in_notebook
 from corrteach.plot.canvas import PAGE_DPI, SIZE, Canvas, Size
 
 STILL_DPI = 168
@@ -47,20 +45,14 @@ def figure(alt: str, size: Size = SIZE) -> Iterator[Figure]:
         show({"text/html": image_tag(data_uri(picture, "png"), alt, size), "image/png": picture}, alt, size)
 
 
-def in_notebook() -> bool:
-    return hasattr(get_ipython(), "kernel")
-
-
-def building_site() -> bool:
-    return os.environ.get("CORRTEACH_STATIC") == "1"
-
-
 def page_width(size: Size) -> int:
     return round(size[0] * PAGE_DPI)
 
 
 def show(formats: dict[str, Any], alt: str, size: Size) -> None:
     """Send one output in several formats, of which the reader's program picks the best that it knows."""
+    from IPython.display import display  # a script need not wait for it
+
     metadata = {"image/png": {"alt": alt, "width": page_width(size)}} if "image/png" in formats else {}
     display({**formats, "text/plain": f"Figure: {alt}"}, metadata=metadata, raw=True)
 

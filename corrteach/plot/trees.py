@@ -18,6 +18,7 @@ from corrteach.arguments import choose
 from corrteach.arrays import Floats
 from corrteach.errors import InputError
 from corrteach.plot.matrices import POSITIVE, covariance
+from corrteach.plot.output import figure
 from corrteach.plot.palette import DATA, NULL
 from corrteach.trees import Paths, Tree, ancestral_states, as_tree, match_tips, shared_paths
 from corrteach.trees.evolution import tip_values
@@ -32,6 +33,7 @@ LABEL_PLACES: dict[str, tuple[tuple[int, int], dict[str, Any]]] = {
     "bottom": ((0, 3), {"ha": "center", "va": "bottom", "rotation": 90}),
 }
 MOST_MATRIX_TIPS = 100
+MOST_NAMED_STILL = 120  # tips, in a figure as tall as they need
 
 
 def tree(
@@ -212,14 +214,23 @@ def draw(
 
     ``trait`` colours the branches, and ``matrix=True`` puts the covariance matrix beside the tips. ``alt``
     describes the picture to a reader who cannot see it, and ``style`` goes to toytree's own ``draw``. This is
-    too slow for a slider: use ``tree`` or ``tree_and_matrix`` there.
+    too slow for a slider: use ``tree`` or ``tree_and_matrix`` there. Where toytree cannot be imported, as in
+    a browser, they draw this picture too, and it is shown at once.
     """
-    import toyplot
+    alt = alt or f"A tree of {as_tree(tree).n_tips} tips"
+    try:
+        import toyplot
+        import toytree  # noqa: F401
+    except ImportError as error:
+        if style:
+            raise InputError(
+                f"toytree cannot be imported here. Leave out its option {min(style)}=."
+            ) from error
+        return _draw_without_toytree(tree, trait, matrix, alt)
 
     class Canvas(toyplot.Canvas):
         def _repr_html_(self) -> str:
-            label = html.escape(alt or f"A tree of {n} tips")
-            return f'<div role="img" aria-label="{label}">{super()._repr_html_()}</div>'
+            return f'<div role="img" aria-label="{html.escape(alt)}">{super()._repr_html_()}</div>'
 
         def _repr_png_(self) -> None:
             """A notebook asks for every format, and toyplot's PNG fails without Ghostscript."""
@@ -261,3 +272,12 @@ def draw(
             style={"stroke": "#DDDDDD", "stroke-width": 0.5},
         )
     return canvas
+
+
+def _draw_without_toytree(tree: Tree, trait: ArrayLike | Paths | None, matrix: bool, alt: str) -> None:
+    height = float(np.clip(0.16 * as_tree(tree).n_tips, 3, 12))
+    with figure(alt, (7.5, height)) as fig:
+        if matrix:
+            tree_and_matrix(fig, tree, trait=trait)
+        else:
+            _draw_branches(fig.subplots(), tree, trait=trait, labels=as_tree(tree).n_tips <= MOST_NAMED_STILL)

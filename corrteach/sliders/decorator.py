@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from corrteach.arguments import check_count, choose
 from corrteach.errors import InputError
+from corrteach.notebook import building_site, in_notebook
 from corrteach.plot import output
 from corrteach.plot.canvas import SIZE, Size
 from corrteach.sliders.explorer import Explorer
@@ -58,9 +59,9 @@ def explore(
 
     def decorate(function: Callable[..., object]) -> Explorer:
         explorer = Explorer(function, sliders, alt, figsize, seed, redraw, most)
-        if not output.in_notebook():
+        if not in_notebook():
             explorer.pixels()  # so that an error at the starting values is raised here too
-        elif output.building_site():
+        elif building_site():
             output.show({"text/html": html_block(explorer)}, explorer.alt, figsize)
         else:
             from corrteach.sliders.live import Panel  # ipywidgets is slow to import

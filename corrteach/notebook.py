@@ -1,0 +1,77 @@
+"""Whether the code is running in a notebook, and a progress bar that suits the place."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+LONG_SECONDS = 2.0
+REFRESH_SECONDS = 0.2
+
+Advance = Callable[[int], object]
+
+
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")  # slow to import, and a notebook has done so already
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def building_site() -> bool:
+    return os.environ.get("CORRTEACH_STATIC") == "1"
+
+
+@contextmanager
+def progress(total: int, unit: str, *, shown: bool = True) -> Iterator[Advance]:
+    """Gives a function to call with each amount of work done. Long work gets a bar, until the block ends."""
+    started, done = time.monotonic(), 0
+    bar: Advance | None = None
+
+    def advance(count: int) -> None:
+        nonlocal done, bar
+        done += count
+        if bar is not None:
+            bar(count)
+        elif shown and done < total and time.monotonic() - started >= LONG_SECONDS and not building_site():
+            bar = stack.enter_context((_notebook_bar if in_notebook() else _terminal_bar)(done, total, unit))
+
+    with ExitStack() as stack:
+        yield advance
+
+
+@contextmanager
+def _notebook_bar(done: int, total: int, unit: str) -> Iterator[Advance]:
+    """Plain HTML. A widget would leave an error in the saved notebook."""
+    from IPython.display import display
+
+    def formats() -> dict[str, str]:
+        text = f"{done:,} of {total:,} {unit}"
+        return {
+            "text/plain": text,
+            "text/html": f'<label><progress value="{done / total}"></progress> {text}</label>',
+        }
+
+    def advance(count: int) -> None:
+        nonlocal done, refreshed
+        done += count
+        if time.monotonic() - refreshed >= REFRESH_SECONDS:
+            output.update(formats(), raw=True)
+            refreshed = time.monotonic()
+
+    output, refreshed = display(formats(), raw=True, display_id=True), time.monotonic()
+    try:
+        yield advance
+    finally:
+        output.update({"text/plain": "", "text/html": ""}, raw=True)
+
+
+@contextmanager
+def _terminal_bar(done: int, total: int, unit: str) -> Iterator[Advance]:
+    """A line in a terminal, and nothing in a log file."""
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        monitor_interval = 0  # or tqdm starts a thread that outlives the bar
+
+    with Bar(initial=done, total=total, unit=f" {unit}", leave=False, disable=None, miniters=1) as bar:
+        yield bar.update
