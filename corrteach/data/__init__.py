@@ -1,5 +1,1 @@
-"""Tables in, and the data sets that come with the course."""
-
-from corrteach.data import datasets
-
-__all__ = ["datasets"]
+"""Tables in, what is worked out from them before a model, and the data sets that come with the course."""

@@ -1,33 +1,19 @@
 """Decide what the columns of a table hold: numbers, true and false, or labels."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from corrteach.arrays import Flags
 from corrteach.errors import InputError
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan"})
 # These could be labels, so they count as missing only among numbers.
 MISSING_NUMBER = frozenset(
-    {
-        "na",
-        "Na",
-        "N/a",
-        "n.a.",
-        "N.A.",
-        "NAN",
-        "NULL",
-        "missing",
-        "Missing",
-        "#NV",
-        "#DIV/0!",
-        "#NUM!",
-        "#NULL!",
-    }
+    {"na", "Na", "N/a", "n.a.", "N.A.", "NAN", "NULL", "missing", "Missing"}
+    | {"#NV", "#DIV/0!", "#NUM!", "#NULL!"}
     | {".", "-", "--", "---", "–", "—", "−", "?"}
 )
 # Among a few doses "None" is the control; among many measurements it is a gap.
@@ -40,72 +26,61 @@ _TO_PYTHON = {
     for mark, groups in _THOUSANDS.items()
 }
 _NUMBER = {
-    mark: re.compile(
-        rf"[-+{_MINUS}]?+(?:(?:[1-9][0-9]{{0,2}}+(?:[{groups}][0-9]{{3}})++|[0-9]++|(?=[{mark}][0-9]))"
-        rf"(?:[{mark}][0-9]*+)?+(?:[eE][-+{_MINUS}]?[0-9]++)?+|(?ai:inf(?:inity)?))"
-    )
+    mark: rf"[-+{_MINUS}]?+(?:(?:[1-9][0-9]{{0,2}}+(?:[{groups}][0-9]{{3}})++|[0-9]++|(?=[{mark}][0-9]))"
+    rf"(?:[{mark}][0-9]*+)?+(?:[eE][-+{_MINUS}]?[0-9]++)?+|(?ai:inf(?:inity)?))"
     for mark, groups in _THOUSANDS.items()
 }
-_EITHER_NUMBER = re.compile(rf"\s*+(?:{_NUMBER['.'].pattern}|{_NUMBER[','].pattern})\s*")
-_CODE = re.compile(r"\n(?:0[0-9]|-?[0-9]{16})")  # 007, and tags too long for a float to tell apart
-_NUMERIC_CODE = re.compile(r"(?ai)[-+]?([0-9]+([.,][0-9]+)?(e[-+]?[0-9]+)?|inf(inity)?)")
-_SUBPLOT = re.compile(r"[0-9]+\.[1-9][0-9]*")
-
-
-def is_number(cell: str) -> bool:
-    """Whether the text is a number with either decimal mark."""
-    return bool(_EITHER_NUMBER.fullmatch(cell))
+_EITHER_NUMBER = "|".join(_NUMBER.values())
+is_number = re.compile(_EITHER_NUMBER).fullmatch
 
 
 class _Column:
     """A column as its distinct spellings, each of which is looked at once."""
 
-    def __init__(self, cells: np.ndarray, missing: Collection[str], as_text: bool) -> None:
-        self.codes, spellings = pd.factorize(cells)
-        self.spellings = np.fromiter(map(str.strip, spellings), object, len(spellings))
-        self.is_label = self._outside({"", *missing} if as_text else {*MISSING, *missing})
+    def __init__(self, cells: np.ndarray, missing: Collection[str]) -> None:
+        self.codes, self.spellings = pd.factorize(cells)
+        spellings = pd.Series(self.spellings, dtype=object)
+        self.is_label = ~spellings.isin({*MISSING, *missing}).to_numpy()
         gaps = MISSING_NUMBER | (_MISSING_MEASUREMENT if self.is_label.sum() > _MOST_DOSES else set())
-        self.is_entry = self.is_label & self._outside(gaps)
+        self.is_entry = self.is_label & ~spellings.isin(gaps).to_numpy()
         self.entries: list[str] = self.spellings[self.is_entry].tolist()
-        self.as_text = as_text
-        self.joined = "\n".join(self.entries)
+        self.joined = "\0".join([*self.entries, ""])
         marked = "." in self.joined or "," in self.joined
         # The decimal marks under which every entry is a number; with none in sight, either will do.
-        self.marks = [
-            mark
-            for mark in (".," if marked else ".")
-            if not as_text and all(map(_NUMBER[mark].fullmatch, self.entries))
-        ]
+        self.marks = [mark for mark in (".," if marked else ".") if self.all_match(_NUMBER[mark])]
         self.shown_mark = self.marks[0] if marked and len(self.marks) == 1 else None
 
-    def _outside(self, words: Collection[str]) -> Flags:
-        return ~np.fromiter(map(words.__contains__, self.spellings), bool, len(self.spellings))
+    def all_match(self, pattern: str) -> bool:
+        return bool(re.fullmatch(rf"(?:(?:{pattern})\0)*+", self.joined))
 
     def example(self, mark: str) -> str:
         return next((entry for entry in self.entries if mark in entry), "") if mark in self.joined else ""
 
     def numbers(self, mark: str) -> Any:
-        """The column as numbers, unless that would spoil identifiers such as 007, or 1.1 beside 1.10."""
-        joined = self.joined.translate(_TO_PYTHON[mark])
+        """The column as numbers, unless that would spoil identifiers."""
         values = np.full(len(self.spellings), np.nan)
-        values[self.is_entry] = numbers = np.array(joined.split(), dtype=float)
-        if joined.replace("\n", "").replace("-", "").replace("+", "").isdigit():
-            if _CODE.search("\n" + joined):
-                return self.text()
-            return (values.astype(np.int64) if self.is_entry.all() else values)[self.codes]
-        if all(map(_SUBPLOT.fullmatch, self.entries)) and len(np.unique(numbers)) < len(set(self.entries)):
-            return self.text()
-        return values[self.codes]
+        numbers = np.array(self.joined.translate(_TO_PYTHON[mark]).split("\0")[:-1], dtype=float)
+        values[self.is_entry] = numbers
+        is_whole = bool(self.entries) and not re.search(f"[{mark}eEnN]", self.joined)
+        if self.all_match("[0-9]++(?:E[0-9]++)?") and "E" in self.joined:  # the plot 1E2 is not 100
+            are_codes = True
+        elif is_whole:  # 007, and tags too long for a float to tell apart
+            are_codes = np.abs(numbers).max() >= 1e15 or bool(re.search(r"\0[0][0-9]", "\0" + self.joined))
+        else:  # 1.1 beside 1.10
+            are_codes = self.all_match(r"[0-9]++[.e][1-9][0-9]*+") and len(set(numbers)) < len(numbers)
+        if are_codes:
+            return pd.array(np.where(self.is_entry, self.spellings, None), "string")[self.codes]
+        return (values.astype(np.int64) if is_whole and self.is_entry.all() else values)[self.codes]
 
-    def text(self, mark: str = ".") -> Any:
+    def text(self, mark: str) -> Any:
         labels = self.spellings[self.is_label].tolist()
         values = np.full(len(self.spellings), np.nan, dtype=object)
-        if not self.as_text and all(label.lower() in ("true", "false") for label in labels):
+        if all(label.lower() in ("true", "false") for label in labels):
             values[self.is_label] = [label.lower() == "true" for label in labels]
             return pd.Series(values).astype(bool if self.is_label.all() else "boolean").array[self.codes]
-        if mark == "," and not self.as_text and "," in self.joined:
+        if mark == "," and "," in self.joined:
             # A model names the stray word in a column of numbers, provided that it can read the numbers.
-            numeric = set(filter(_NUMBER[mark].fullmatch, labels))
+            numeric = set(filter(re.compile(_NUMBER[mark]).fullmatch, labels))
             if 2 * len(numeric) >= len(labels):
                 labels = [
                     label.translate(_TO_PYTHON[mark]) if label in numeric else label for label in labels
@@ -114,27 +89,9 @@ class _Column:
         return pd.Series(values).infer_objects().array.take(self.codes)
 
 
-def plain_numbers(sample: Iterable[Sequence[str]]) -> dict[int, str]:
-    """The columns whose first cells are numbers that read in only one way, each with its decimal mark.
-
-    If the other cells are such numbers too, no rule here could make anything else of them. Whole numbers
-    have the mark "".
-    """
-    marks = {}
-    for place, cells in enumerate(sample):
-        column = _Column(np.array(cells, dtype=object), (), as_text=False)
-        mark = column.shown_mark or ""
-        settled = not all(map(_SUBPLOT.fullmatch, column.entries)) if mark else column.is_entry.all()
-        characters = f"[-+0-9eE{mark}\n]*" if mark else "[-0-9\n]*"
-        if settled and column.marks and re.fullmatch(characters, column.joined):
-            marks[place] = mark
-    return marks
-
-
 def typed_table(
     cells: dict[str, np.ndarray],
     *,
-    shown: set[str],
     separator: str | None,
     decimal: str | None,
     missing: Collection[str],
@@ -142,17 +99,21 @@ def typed_table(
 ) -> pd.DataFrame:
     """Convert each column of text. One such as 1,234 that reads two ways follows the rest of the file.
 
-    `shown` has the decimal marks of the columns that are numbers already. A workbook has no `separator`.
+    A workbook has no `separator`. Labels that must not pass for numbers get pandas' "string" type.
     """
-    columns = {name: _Column(raw, missing, name in text) for name, raw in cells.items() if raw.dtype == "O"}
-    shown = shown | {column.shown_mark for column in columns.values() if column.shown_mark}
+    columns = {name: _Column(raw, missing) for name, raw in cells.items() if name not in text}
+    shown = {column.shown_mark for column in columns.values() if column.shown_mark}
     if separator is None:  # a workbook's own numbers say nothing of how its text was typed
         shown -= {"."}
-    table = cells | {name: _typed(name, one, shown, separator, decimal) for name, one in columns.items()}
-    if codes := [float(code.replace(",", ".")) for code in missing if _NUMERIC_CODE.fullmatch(code)]:
-        for name, values in table.items():  # -999 may be written -999.00
-            if values.dtype.kind in "if" and (coded := np.isin(values, codes)).any():
-                table[name] = np.where(coded, np.nan, values)
+    codes = [float(code.replace(",", ".")) for code in missing if re.fullmatch(r"[-+]?\d+([.,]\d+)?", code)]
+    table = {}
+    for name, raw in cells.items():
+        if name in text:
+            table[name] = pd.Series(raw, dtype="string").mask(np.isin(raw, ["", *missing]))
+            continue
+        values = _typed(name, columns[name], shown, separator, decimal)
+        is_coded = values.dtype.kind in "if" and np.isin(values, codes)  # -999 may be written -999.00
+        table[name] = np.where(is_coded, np.nan, values) if np.any(is_coded) else values
     return pd.DataFrame(table)
 
 
@@ -166,8 +127,7 @@ def _typed(name: str, column: _Column, shown: set[str], separator: str | None, d
             f"in column {name!r}, {comma or column.example('.')} could have a decimal mark or a "
             'thousands separator. Say which mark is decimal, with decimal="." or decimal=",".'
         )
-    mixed = not marks and not column.as_text and all(map(is_number, column.entries))
-    if mixed or (in_doubt and file_mark == ","):
+    if (not marks and column.all_match(_EITHER_NUMBER)) or (in_doubt and file_mark == ","):
         raise InputError(
             f"column {name!r} mixes decimal marks: {column.example('.')} and {comma}. "
             f"Use one of them throughout, or keep the column as labels with text=[{name!r}]."

@@ -1,188 +1,326 @@
-"""Find the table among the rows of a file: its header, its records, and the notes around them."""
+"""Find the table among the lines of a file, under one rule:
+
+    Every line that could be data is in the result, or the file is refused, naming the line.
+
+So a line is left out only if it holds no observation: a title, a note, the units, or the names again.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import count, pairwise, takewhile
-from operator import eq
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice, pairwise
 
 import numpy as np
+import pandas as pd
 
-from corrteach.data.cells import MISSING, is_number
-from corrteach.data.records import Records, Row, Rows, check_cells
+from corrteach.arrays import Flags
+from corrteach.data.cells import MISSING, MISSING_NUMBER, is_number
 from corrteach.errors import InputError
 
-SAMPLE_ROWS, SAMPLE_COLUMNS = 400, 100  # the corner of a file from which its layout is judged
+MAX_CELLS = 100_000_000
+SAMPLE_ROWS = 400  # the top of a file, from which its separator and header are judged
+_GAPS = MISSING | MISSING_NUMBER | {"#REF!", "#VALUE!", "#NAME?"}
 _starts_as_number = re.compile(r"[-+−<>~$€£]?\s*[.,]?\d").match  # dates and "12 cm" too
-_UNIT = re.compile(
+_opens_a_note = re.compile(r"(?i)[#*]+(\s|$)|##|(notes?|sources?|key)\s*:|\(\d+ rows").match
+_is_unit = re.compile(
     r"\((?![\d.,]+\)).+\)|\[.+\]|[-%]|[-+=: ]{3,}"
-    r"|°[CF]|[kmµ]?g|[kcmµ]m[23²³]?|m[23²³]|m[lL]|ha|min|days|\w{1,3}/\w{1,3}"
-)
-_is_error = re.compile(r"#[A-Z/0]+[!?]").fullmatch  # a spreadsheet's #REF! and its like
-_opens_a_note = re.compile(r"(?i)(notes?|sources?|key)\s*:|\*+\s*\w|\(\d+ rows|(exported|generated) ").match
+    r"|°[CF]|[kmµ]?g|[kcmµ]m[23²³]?|m[23²³]|m[lL]|ha|min|days|(?!\d|[nN]/[aA])\w{1,3}/\w{1,3}"
+).fullmatch
+_SUMMARY = r"(grand )?total(s|e|es)?|sum(s|mary|me|a)?|means?|averages?|avg|gesamt|mittelwert|moyenne"
+_is_summary = re.compile(rf"(?i)({_SUMMARY}):?").fullmatch
+_mentions_summary = re.compile(rf"(?i)total|\b({_SUMMARY}|all|overall)\b").search
+_is_statistic = re.compile(
+    r"(?i)(s\.?[de]\.?m?|st\w*\.? ?(dev|err)\w*|n|count|median|m(in|ax)(imum)?):?"
+).fullmatch
 
 
-def filled(row: Row) -> list[str]:
-    return [cell.strip() for cell in row if cell.strip()]
+class Grid:
+    """The rows of a file that are not empty, as stripped `cells`, each with its line and written width."""
+
+    def __init__(self, rows: Iterable[tuple[int, Sequence[str]]]) -> None:
+        flat: list[str] = []
+        lines, widths, widest = [], [], 1
+        for line, row in rows:
+            if "".join(row).strip():
+                flat += row
+                lines.append(line)
+                widths.append(len(row))
+                widest = max(widest, len(row))
+                if len(lines) * widest > MAX_CELLS:
+                    raise InputError(
+                        f"it has {len(lines) * widest:,} cells or more, and the limit is {MAX_CELLS:,}. "
+                        "Save only the part that you need."
+                    )
+        self.lines, self.widths = np.array(lines, dtype=int), np.array(widths, dtype=int)
+        self.cells = np.full((len(lines), widest), "", dtype=object)
+        self.cells[np.arange(widest) < self.widths[:, None]] = list(map(str.strip, flat))
+
+    def filled(self, row: int) -> list[str]:
+        return list(filter(None, self.cells[row]))
+
+    def named(self, row: int) -> str:
+        """A row as a message names it."""
+        return f"line {self.lines[row]} ({self.filled(row)[0][:40]})"
+
+    def follows_gap(self) -> Flags:
+        return np.diff(self.lines, prepend=self.lines[0]) > 1
+
+    def keep(self, rows: Flags) -> None:
+        self.cells, self.lines, self.widths = self.cells[rows], self.lines[rows], self.widths[rows]
 
 
-def _is_remark(row: Row) -> bool:
-    first = filled(row)[0]
-    return first.startswith("#") or first.endswith(":")
+def _pattern(cell: str) -> str:
+    """What "12 cm" has in common with "9.5 cm", or "p1" with "p2"."""
+    return re.sub(r"\d+([.,]\d+)?", "0", cell)
 
 
-def _is_units(row: Row) -> bool:
-    """Whether a row under the names holds only units, such as "(mm)" or "g", or a ruled line."""
-    cells = filled(row)
-    return (
-        (len(cells) > 1 or cells[0].startswith(("(", "[", "---")))
-        and all(map(_UNIT.fullmatch, cells))
-        and MISSING.isdisjoint(cells)
-    )
+class Sample:
+    """What the rows of a table look like, judged well below the top, where the titles are."""
+
+    def __init__(self, grid: Grid, start: int = 0) -> None:
+        self.grid = grid
+        rows = range(start, min(start + SAMPLE_ROWS, len(grid.lines)))
+        plain = [row for row in rows if not _is_remark(grid.filled(row)[0])] or list(rows)
+        full = [row for row in plain if len(grid.filled(row)) > 1]
+        self.has_columns = 2 * len(full) >= len(plain) - plain.index(full[0]) if full else False
+        body = full if self.has_columns else plain
+        self.cells = grid.cells[body[len(body) // 2 :]]
+        self.used = np.flatnonzero(self.cells.astype(bool).any(0))
+        self.numeric = []
+        for place in self.used.tolist():
+            entries = [cell for cell in self.cells[:, place] if cell not in _GAPS][:20]
+            if 2 * len(list(filter(_starts_as_number, entries))) > len(entries):
+                self.numeric.append(place)
+
+    def recurs(self, row: int, place: int) -> bool:
+        """Whether other rows have a cell like this one, in its column."""
+        cells = self.grid.cells[row]
+        others = self.cells[(self.cells != cells).any(1), place] if cells[place] else []
+        return _pattern(cells[place]) in map(_pattern, others)
+
+    def words(self, row: int) -> list[str]:
+        """The cells of a row that stand over numbers and are not values themselves."""
+        return [
+            cell
+            for place in self.numeric
+            if not ((cell := self.grid.cells[row, place]) in _GAPS or is_number(cell))
+            and not (_starts_as_number(cell) and self.recurs(row, place))
+        ]
+
+    def holds_values(self, row: int) -> bool:
+        """Whether most of what a row has over the numbers is numbers too, other than a run of years."""
+        over = list(filter(None, self.grid.cells[row, self.numeric]))
+        return 2 * len(self.words(row)) < len(over) and not (_are_years(over) and not self._has_years())
+
+    def _has_years(self) -> bool:
+        return _are_years(self.cells[-1, self.numeric].tolist())
+
+    def covers(self, row: int) -> bool:
+        """Whether a row has a cell over each column of numbers. Row names, in the first, need none."""
+        places = [place for place in self.numeric if place != self.used[0]]
+        return all(self.grid.cells[row, places]) and self.grid.widths[row] > self.used[-1]
+
+    def holds_names(self, row: int) -> bool:
+        """Whether a row can only be column names: it has various words wherever the others have numbers."""
+        over = [cell for cell in self.grid.cells[row, self.numeric] if cell]
+        if not over or not self.covers(row) or self.holds_values(row):
+            return False
+        is_various = len(set(over)) > 1 or len(over) == 1
+        return _are_years(over) or (is_various and self.words(row) == over)
 
 
-def find_header(rows: Rows) -> int:
-    """The line of the column names: the first that spans the table and has words above its numbers."""
-    sample = {line: [cell.strip() for cell in row[:SAMPLE_COLUMNS]] for line, row in rows.items()}
-    lines = list(sample)
-    body = [sample[line] for line in lines[len(lines) // 2 :] if not _is_closing_note(rows[line], False)]
-    body = [row for row in body if len(filled(tuple(row))) > 1] or body
-    uses = Counter(index for row in body for index, cell in enumerate(row) if cell)
-    numbers = Counter(index for row in body for index, cell in enumerate(row) if _starts_as_number(cell))
-    usual = sorted(index for index, times in uses.items() if 2 * times >= len(body))
-    named = set(usual[1:] or usual)  # a first column of row names has no name of its own
-    numeric = {index for index in named if 2 * numbers[index] > uses[index]}
-    width = max(map(len, body), default=0)
-
-    def spans(line: int) -> int:
-        return sum(bool(cell) for index, cell in enumerate(sample[line]) if index in named)
-
-    def holds_names(line: int) -> bool:
-        cells = [cell for index, cell in enumerate(sample[line]) if index in numeric]
-        words = sum(not (cell in MISSING or _starts_as_number(cell) or _is_error(cell)) for cell in cells)
-        return 2 * words >= len(numeric) and any(map(str.isalpha, "".join(cells) or "a"))
-
-    def merit(line: int) -> tuple[int, bool, bool]:
-        return spans(line), len(filled(rows[line][:SAMPLE_COLUMNS])) <= width, not _is_remark(rows[line])
-
-    wide = [line for line in lines if 2 * spans(line) > len(named)] or lines
-    candidates = [line for line in wide if holds_names(line) or _is_numbered(sample[line], line == wide[0])]
-    if candidates:
-        header = max(candidates, key=merit)
-        for following in lines[lines.index(header) + 1 :]:
-            rival = following in candidates and merit(following) == merit(header)
-            if (
-                not (numeric and rival)
-                or any(map(is_number, sample[following]))
-                or _is_units(rows[following])
-            ):
-                break
-            if following == header + 1 and rows[following] != rows[header]:
-                raise InputError(
-                    f"lines {header} and {following} both look like column names. Give the line that has "
-                    f"them, header={header} or header={following}, and delete any row of units below it."
-                )
-            header = following
-        above = header - 1
-        if above not in wide or holds_names(above) or merit(above) < merit(header) or above - 1 not in wide:
-            return header
-    elif 1 < len(rows.get(wide[0] - 1, ())) < len(rows[wide[0]]):
-        raise _ragged(rows, wide[0], wide[0] - 1)
-    raise InputError(
-        f"line {wide[0]} holds numbers where the column names should be. Add a row of names above it; if "
-        f'these are the names, give header={wide[0]}; if the columns were split wrongly, give sep=";" '
-        "or whatever separates them."
-    )
+def _is_remark(first: str) -> bool:
+    return first.startswith("#") or first.endswith(":") or bool(_opens_a_note(first))
 
 
-def _ragged(rows: Rows | Records, line: int, header: int) -> InputError:
-    return InputError(
-        f"line {line} has {len(rows[line])} values, but line {header} names {len(filled(rows[header]))} "
-        "columns. Give every column a name and every row a value for each (NA if it is missing), and put "
-        "quotes round any value that contains the separator."
-    )
+def _are_years(cells: list[str]) -> bool:
+    years = [int(cell) if re.fullmatch("[0-9]{4}", cell) else 0 for cell in cells if is_number(cell)]
+    return len(years) > 1 and all(1800 < early < late < 2200 for early, late in pairwise(years))
 
 
-def _is_numbered(row: list[str], is_first: bool) -> bool:
-    """Whether the columns after the first are named by years, by 1, 2, 3 and so on, or as 13C and 15N are."""
-    if not is_first or _starts_as_number(row[0]):
-        return False
-    numbers = [int(cell) if cell.isdecimal() and len(cell) < 5 else -1 for cell in row if is_number(cell)]
-    if not numbers:
-        return all(cell[-1].isalpha() for cell in row if cell) and MISSING.isdisjoint(row[1:])
-    years = len(numbers) > 1 and all(1800 < early < late < 2200 for early, late in pairwise(numbers))
-    return years or (len(numbers) > 2 and numbers == list(range(1, len(numbers) + 1)))
+def find_header(grid: Grid) -> int:
+    """The row of the column names: the first with several cells, unless it leaves numbers without a name."""
+    sample = Sample(grid)
+    last = min(SAMPLE_ROWS, len(grid.lines)) - 1
+
+    def is_title(row: int) -> bool:
+        cells = grid.filled(row)
+        if _is_remark(cells[0]):  # "#OTU ID" is a name, if no better line follows
+            fits = grid.widths[row] == grid.widths[row + 1] and len(cells) >= len(sample.used) > 1
+            return not fits or sample.holds_names(row + 1) or _is_remark(grid.filled(row + 1)[0])
+        names_all_but_rows = len(sample.used) == 2 and grid.cells[row, sample.used[1]]
+        return sample.has_columns and len(cells) == 1 and not (names_all_but_rows or is_number(cells[0]))
+
+    rows = [row for row in range(last) if not is_title(row)] + [last]
+    header = rows[0]
+    if not sample.covers(header):
+        header = next((row for row in rows if sample.holds_names(row)), header)
+    above = rows[: rows.index(header)]
+    # The first of these has no names above it, and a second may be a subtitle. More could be a table.
+    if len(above) > 2 or (len(above) == 2 and any(map(is_number, grid.filled(above[1])))):
+        raise InputError(
+            f"{grid.named(above[1])} could be data, but line {grid.lines[header]} looks like column names. "
+            f"To leave out all that is above those, give header={grid.lines[header]}; to read from the top, "
+            f"give header={grid.lines[above[0]]}. Save each table in a file of its own."
+        )
+    numbers = list(filter(is_number, grid.cells[header]))
+    is_counted = len(numbers) > 2 and numbers == [str(number + 1) for number in range(len(numbers))]
+    if sample.holds_values(header) and not (is_counted and not is_number(grid.cells[header, 0])):
+        raise InputError(
+            f"line {grid.lines[header]} holds numbers where the column names should be. Add a row of names "
+            f"above it; if these are the names, give header={grid.lines[header]}; if the columns were split "
+            'wrongly, give sep=";" or whatever separates them.'
+        )
+    if header < last and sample.holds_names(second := header + 1) and not _is_units(grid.filled(second)):
+        is_repeat = (grid.cells[second] == grid.cells[header]).all()
+        if not is_repeat and not any(sample.recurs(second, place) for place in sample.used):
+            upper, lower = grid.lines[[header, second]]
+            raise InputError(
+                f"lines {upper} and {lower} both look like column names. Give the line that has them, "
+                f"header={upper} or header={lower}, and delete any row of units below it."
+            )
+    return header
 
 
-def _is_closing_note(row: Row, set_apart: bool) -> bool:
-    first, *others = filled(row) or [""]
-    if others or _opens_a_note(first):  # such a note may have a comma, or fill two cells
-        return bool(_opens_a_note(first)) and not any(map(is_number, row))
-    return (set_apart or ": " in first or len(first.split()) > 3) and not is_number(first)
+def _is_units(cells: list[str]) -> bool:
+    """Whether these are all units, such as "(mm)" or "g", or a ruled line."""
+    return all(map(_is_unit, cells)) and (len(cells) > 1 or cells[0].startswith(("(", "[", "---")))
 
 
-def _drop_closing_notes(records: Records) -> None:
-    notes = list(takewhile(lambda line: _is_closing_note(records[line], True), records.lines[::-1]))
-    for line in reversed(notes):
-        row = records[line]
-        if line - 1 not in records or _is_closing_note(row, False) or _is_remark(row):
-            del records[line:]
-            return
+def keep_data(grid: Grid, header: int) -> list[str]:
+    """Leave only the rows that could be data, each with a cell for every name. Returns the names."""
+    names, width, line = grid.cells[header], grid.widths[header], grid.lines[header]
+    filled, after_gap = grid.cells.astype(bool), grid.follows_gap()
+    first, count = grid.cells[np.arange(len(filled)), filled.argmax(1)], filled.sum(1)
+    is_ragged = (grid.widths <= np.flatnonzero(names)[-1]) | filled[:, width:].any(1)
+    is_data = np.arange(len(filled)) > header
+    sample = Sample(grid, min(header + 1, len(filled) - 1))
+
+    for row in np.flatnonzero(is_data & (is_ragged | np.fromiter(map(_opens_a_note, first), bool))):
+        has_number = any(map(is_number, grid.cells[row]))
+        if _opens_a_note(first[row]) and (is_ragged[row] or (count[row] <= 2 and not has_number)):
+            is_data[row] = first[row] in "#*" and not is_ragged[row] and count[row] > 1
+        elif re.match(r"#(?!\d)", first[row]) and is_ragged[row] and not has_number:
+            is_data[row] = False
+        elif first[row].startswith("# "):
+            raise InputError(f"{grid.named(row)} could be data or a comment. Delete the line, or its #.")
+
+    # Closing remarks stand alone in their rows: after an empty line, or where they cannot be a label.
+    end = max(header, np.flatnonzero(is_data & (count > 1)).max(initial=0)) + 1
+    for row in range(end, len(filled)) if sample.has_columns and end > header + 1 else []:
+        place = filled[row].argmax()
+        is_apart = after_gap[end : row + 1].any() and not after_gap[header + 2 : end].any()
+        is_sentence = len(first[row].split()) > 3 or ": " in first[row]
+        if (
+            is_apart or (is_sentence and (is_ragged[row] or place in sample.numeric))
+        ) and place == sample.used[0]:
+            is_data[row] &= bool(_starts_as_number(first[row]))
+
+    for row in np.flatnonzero(is_data)[:1]:
+        cells = grid.filled(row)
+        is_data[row] = not (_is_units(cells) and (sample.words(row) or cells[0].startswith(("---", ":--"))))
+
+    shares_name = ((grid.cells == names) & filled).any(1) | (first == first[header])
+    for row in np.flatnonzero(is_data & (shares_name | after_gap | np.r_[False, count[:-1] == 1])).tolist():
+        is_repeat = (grid.cells[row] == names).all()
+        if is_repeat and (count[row - 1] > 1 or count[row] == 1 or not is_data[row - 1]):
+            is_data[row] = False
+        elif is_repeat or _opens_another_table(sample, row, names, after_gap[row] or count[row - 1] == 1):
+            raise InputError(
+                f"{grid.named(row)} looks like the column names of a second table. Save each table in a file "
+                "of its own, or join them under one row of names."
+            )
+
+    if not is_data.any():
+        raise InputError(f"there are no rows of data under the column names on line {line}.")
+    for row in np.flatnonzero(is_data & is_ragged)[:1]:
+        raise InputError(
+            f"line {grid.lines[row]} has {grid.widths[row]} values, but line {line} names {count[header]} "
+            "columns. Give every column a name and every row a value for each (NA if it is missing), and put "
+            "quotes round any value that contains the separator. If the names are elsewhere, give header=."
+        )
+    grid.keep(is_data)
+    return [" ".join(name.split()) for name in names]
 
 
-def _distinct_names(header: Sequence[str]) -> list[str]:
-    """As in R, the second column called `mass` becomes `mass.1`."""
-    taken, names = set(header), []
+def _opens_another_table(sample: Sample, row: int, names: np.ndarray, is_apart: bool) -> bool:
+    cells = sample.grid.filled(row)
+    shared = len(set(cells) & set(names))
+    if sample.holds_values(row):
+        return is_apart and cells[0] == names[sample.used[0]] and len(cells) > 1
+    words = len(set(sample.words(row)))
+    return shared + is_apart > 1 or (words > 0 and shared > 0) or (words > 1 and is_apart)
+
+
+def named_columns(names: list[str], cells: np.ndarray) -> dict[str, int]:
+    """The place of each column, under a name of its own. Those that say nothing are left out."""
+    kept = {place: name for place, name in enumerate(names) if name or any(cells[:, place])}
+    first, *others = kept
+    if not kept[first]:
+        kept[first], numbers = "row", cells[:, first].tolist()
+        # From 0 they are the index. From 1 they may be the only names that the rows have.
+        labels = set(cells[:, others[0]])
+        are_spare = len(labels) == len(cells) and not any(map(is_number, labels)) and "" not in labels
+        if any(numbers == list(map(str, range(start, start + len(cells)))) for start in {0, int(are_spare)}):
+            del kept[first]
+    # As in R, the second column called `mass` becomes `mass.1`.
+    places: dict[str, int] = {}
     repeats: Counter[str] = Counter()
-    for name in header:
-        unique = name
-        while repeats[name] and unique in taken:
-            unique = f"{name}.{repeats[name]}"
+    for number, (place, name) in enumerate(kept.items(), 1):
+        name = unique = name or f"column_{number}"
+        while unique in places or (unique != name and unique in names):
             repeats[name] += 1
-        repeats[name] = max(repeats[name], 1)
-        taken.add(unique)
-        names.append(unique)
-    return names
+            unique = f"{name}.{repeats[name]}"
+        places[unique] = place
+    return places
 
 
-def keep_data(records: Records, header: int) -> list[str]:
-    """Leave only the records that hold data, with a cell for each name of the header. Returns the names."""
-    names = [" ".join(cell.split()) for cell in records[header]]
-    named = [index for index, name in enumerate(names) if name]
-    width, written = len(names), records[header]
-    del records[: header + 1]
-    for line in records.lines_starting("#", records.text(header)[:100].lstrip(' "')):
-        row = records[line]
-        is_comment = row[0].startswith("# ") or (row[0].startswith("#") and len(filled(row)) == 1)
-        if row == written or (is_comment and len(named) > 1):
-            del records[line]
-    if len(named) > 1:
-        _drop_closing_notes(records)
-        units = header + 1 in records and header + 2 in records and _is_units(records[header + 1])
-        if units and any(map(is_number, records[header + 2])):
-            del records[header + 1]
-    lines = records.lines
-    if not len(lines):
-        raise InputError(f"there are no rows of data under the column names on line {header}.")
-    check_cells(len(lines) * width)
-    for line in lines[records.widths[lines] != width].tolist():
-        row = records[line]
-        if len(row) <= named[-1] or filled(row[width:]):
-            raise _ragged(records, line, header)
-        records[line] = row[:width] + ("",) * (width - len(row))
-    return names
+def check_no_summary(table: pd.DataFrame, grid: Grid, text: Collection[str]) -> None:
+    """Refuse a row of totals or means, known by its label or by its arithmetic."""
+    numbers = table.select_dtypes("number").to_numpy(float)
+    # The evidence (see `_adds_up`) that each suspect needs: the less its label says, the more.
+    suspects, called = {0: 10, len(table) - 1: 10}, {}
+    for place, (name, column) in enumerate(table.items()):
+        if column.dtype.kind != "O" and place > 0:
+            continue
+        if len(gaps := np.flatnonzero(column.isna())) <= len(table) / 3:
+            suspects |= dict.fromkeys(gaps[:1].tolist() + gaps[-1:].tolist(), 2)
+        labels = column.dropna().unique().tolist() if column.dtype.kind == "O" else []
+        for label in islice(filter(_mentions_summary, labels), 100):
+            rows = np.flatnonzero(column.isin([label]))
+            opens_one_row = len(rows) == 1 and label == grid.filled(rows[0])[0]
+            if opens_one_row and _is_summary(label) and name not in text:
+                called[int(rows[0])] = name
+            # After "root" and "shoot", "total" is a level, which comes in full rows.
+            elif len(rows) == 1 or column.iloc[rows - 1].nunique() > 1 or table.iloc[rows[0]].hasnans:
+                suspects[int(rows[0])] = 1
+    name = table.columns[0]
+    if len(apart := np.flatnonzero(grid.follows_gap())) == 1 and name not in text:
+        called |= {row: name for row in apart.tolist() if _is_statistic(grid.filled(row)[0])}
+    remedies = {row: f"add text={name!r}" for row, name in called.items()}
+    for row, needed in suspects.items():
+        if _adds_up(numbers, row, needed):
+            remedies[row] = "give it a label of another kind and move it among the others"
+    if remedies:
+        raise InputError(
+            f"{grid.named(min(remedies))} looks like a summary of other rows. Delete it. If it is an "
+            f"observation, {remedies[min(remedies)]}."
+        )
 
 
-def named_columns(names: list[str], columns: list[np.ndarray]) -> dict[str, np.ndarray]:
-    """Each column under a name of its own, without those that are empty or only count the rows."""
-    kept = [
-        (name, cells)
-        for name, cells in zip(names, columns, strict=True)
-        if name or any(map(str.strip, cells))
-    ]
-    if not kept[0][0]:
-        cells = kept[0][1]
-        counts = cells[0] in ("0", "1") and all(map(eq, cells, map(str, count(int(cells[0])))))
-        kept[:1] = [] if counts else [("row", cells)]
-    names = _distinct_names([name or f"column_{index}" for index, (name, _) in enumerate(kept, 1)])
-    return {name: cells for name, (_, cells) in zip(names, kept, strict=True)}
+def _adds_up(numbers: np.ndarray, row: int, needed: int) -> bool:
+    """Whether most of a row's numbers are the sums of those above it (below, for the first), or the means.
+
+    The evidence is the count of columns that agree times the count of additions in them, so that a rare
+    species, whose sum is its one count, neither helps nor hinders.
+    """
+    others = np.nan_to_num(numbers[:row] if row else numbers[1:], posinf=0, neginf=0)
+    additions = (others != 0).sum(0) - 1
+    telling = np.isfinite(numbers[row]) & (additions > 0)
+    with np.errstate(all="ignore"):
+        agrees = np.isclose(numbers[row], others.sum(0), rtol=1e-3 if needed < 10 else 1e-6, atol=0)
+        if needed < 10 and row > 3 and telling.sum() > 1:
+            means = others.sum(0) / np.isfinite(numbers[:row]).sum(0)
+            agrees |= (np.abs(numbers[row] - means) < 0.02 * np.nanstd(others, 0)) & (numbers[row] % 1 != 0)
+    agrees &= telling
+    return bool(2 * agrees.sum() > telling.sum() and agrees.sum() * additions[agrees].sum() >= needed)

@@ -1,18 +1,19 @@
 """Read a table from a CSV, TSV or Excel file, as people save them."""
 
+import contextlib
+import csv
+import io
 import os
 import re
-from collections.abc import Iterable
-from numbers import Integral
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from corrteach.data.cells import plain_numbers, typed_table
-from corrteach.data.delimited import split_text, table_in_one_column
-from corrteach.data.layout import SAMPLE_ROWS, find_header, keep_data, named_columns
-from corrteach.data.records import Records
-from corrteach.data.summaries import check_no_summary
+from corrteach.data.cells import is_number, typed_table
+from corrteach.data.layout import SAMPLE_ROWS, Grid, check_no_summary, find_header, keep_data, named_columns
 from corrteach.errors import InputError
 from corrteach.text import existing_file, read_text
 
@@ -32,10 +33,11 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a CSV, TSV or .xlsx file of up to 200 MB into a pandas table.
 
-    The separator, decimal mark and encoding are worked out from the file. Titles, notes, empty rows and
-    stray spaces are left out, and a row of totals is refused. Identifiers such as 007 and dates stay text.
-    Row names, as R writes them, become a column called ``row``, unless they only count the rows. A file that
-    could be read in two ways is refused, and the message names the option that settles it.
+    The separator, decimal mark and encoding are worked out from the file. Every line that could be data is in
+    the result, or the file is refused, naming the line. Titles, notes, units and empty rows are left out;
+    a row of totals and a second table are refused. Identifiers such as 007 and dates stay text. Row names, as
+    R writes them, become a column called ``row``, unless they only repeat the index or count rows that the
+    next column names. If a file could be read in two ways, the message names the option that settles it.
 
     Parameters
     ----------
@@ -53,6 +55,7 @@ def read_table(
         Your own codes for a missing value, such as ``-999``. Empty cells, NA and the like always count.
     text
         Columns to keep exactly as they are written, such as a region called NA or a plot called Total.
+        A formula takes them for factors, even if they are numbers, such as years.
     """
     if decimal not in (None, ".", ","):
         raise InputError(f'decimal must be "." or ",", not {decimal!r}.')
@@ -66,58 +69,139 @@ def read_table(
         raise InputError(
             f"{file} is a {suffix} file, which cannot be read. Open it and save it as .xlsx or CSV."
         )
-    content = None if suffix in (".xlsx", ".xlsm") else read_text(file)
+    content = None if suffix in (".xlsx", ".xlsm") else read_text(file).rstrip("\0\x1a")
     try:
+        separator, merged = None, []
         if content is None:
             from corrteach.data.workbooks import read_sheet  # openpyxl is slow to import
 
-            records = Records.of(read_sheet(file, sheet))
+            grid, merged = read_sheet(file, sheet)
         elif sheet is not None:
             raise InputError("only an .xlsx workbook has sheets. Leave out sheet=.")
-        elif "\0" in content.rstrip("\0"):
-            raise InputError(
-                "this is not a text file that can be read. Save it as CSV in UTF-8, or as .xlsx."
-            )
         else:
-            records = split_text(content.rstrip("\0\x1a"), sep)
-        if sep is None and (inner := table_in_one_column(records)):
-            records = split_text(content := inner, None)
-        if not (first := records.rows(records.lines[:SAMPLE_ROWS])):
+            grid, separator = _split(content, sep)
+        if sep is None and (inner := _table_in_one_column(grid)):
+            grid, separator = _split(inner, None)
+        lines = grid.lines.tolist()
+        if not lines:
             raise InputError("it is empty. Save the table with a row of column names above the data.")
-        if header is not None and not (isinstance(header, Integral) and int(header) in records):
+        if header is not None and header not in lines:
             raise InputError(f"header={header!r} is not a line with text on it. Lines count from 1.")
-        names = keep_data(records, int(header or find_header(first)))
-        columns, shown = _columns(records, names, labels)
-        if unknown := [name for name in labels if name not in columns]:
-            raise InputError(f"text= names {unknown[0]!r}, but the columns are {', '.join(columns)}.")
-        separator = None if content is None else records.separator
-        table = typed_table(
-            columns, shown=shown, separator=separator, decimal=decimal, missing=codes, text=labels
-        )
+        names = keep_data(grid, find_header(grid) if header is None else lines.index(header))
+        places = named_columns(names, grid.cells)
+        if unknown := [name for name in labels if name not in places]:
+            raise InputError(f"text= names {unknown[0]!r}, but the columns are {', '.join(places)}.")
+        columns = {name: grid.cells[:, place] for name, place in places.items()}
+        table = typed_table(columns, separator=separator, decimal=decimal, missing=codes, text=labels)
+        for name, place in places.items():
+            for cells in merged if name not in labels else []:
+                if cells.min_col == place + 1 and cells.max_row >= grid.lines[0]:
+                    raise InputError(
+                        f"the cells {cells.coord} are merged and hold one number, which could belong to each "
+                        "or be their sum. Unmerge them and give each its value, or, if it is a label such "
+                        f"as a year, add text={name!r}."
+                    )
         if len(columns) > 1:
-            check_no_summary(table, records, labels)
+            check_no_summary(table, grid, labels)
         return table
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
 
-def _columns(records: Records, names: list[str], labels: list[str]) -> tuple[dict[str, np.ndarray], set[str]]:
-    """The columns as text, unless they are plainly numbers; and the decimal mark that those show."""
-    lines, marks = records.lines, {}
-    if len(lines) > SAMPLE_ROWS and set(labels) <= set(names):
-        marks = plain_numbers(zip(*records.rows(lines[:SAMPLE_ROWS]).values(), strict=True))
-    mark = "," if "," in marks.values() and records.separator != "," else "."
-    wanted = [mark] if "" not in marks.values() or records.has_zero_first() else [mark, ""]
-    marks = {
-        place: own for place, own in marks.items() if own in wanted and names[place] not in ("", *labels)
-    }
-    columns = records.columns(marks, mark)
-    # A cell further down may be of another kind. Then the column is read again, as text.
-    borne_out = {
-        place: own
-        for place, own in marks.items()
-        if columns[place].dtype.kind == ("f" if own else "i") and (own or np.abs(columns[place]).max() < 1e15)
-    }
-    if borne_out != marks:
-        columns = records.columns(borne_out, mark)
-    return named_columns(names, columns), set(borne_out.values()) - {""}
+def _split(text: str, separator: str | None) -> tuple[Grid, str]:
+    """The cells of a text, and its separator, which is worked out unless it is given."""
+    if "\0" in text:
+        raise InputError("this is not a text file that can be read. Save it as CSV in UTF-8, or as .xlsx.")
+    if declared := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):  # Excel's hint
+        separator = separator or declared[1]
+        text = text[declared.end() - 1 :]
+    separator = separator or _best_separator(text)
+    try:
+        grid = Grid(_records(text, separator))
+    except csv.Error:
+        # R writes a quote inside a value as \", and people leave spaces after a closing quote.
+        mended = text if separator == " " else re.sub(rf'(?m)" +(?=[{re.escape(separator)}]|$)', '"', text)
+        try:
+            grid = Grid(_records(mended.replace('\\"', '""'), separator))
+        except csv.Error as error:
+            raise InputError(str(error)) from None
+    if separator in " \t" or text.startswith('"'):
+        _name_row_names(grid)
+    return grid, separator
+
+
+def _reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
+    """A space stands for any run of white space."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each record, with the line on which it starts."""
+    reader, line = _reader(io.StringIO(text), separator, strict=True), 1
+    with contextlib.suppress(csv.Error):
+        for row in reader:
+            if reader.line_num > line and _swallows_rows(row, separator):
+                break
+            yield line, row
+            line = reader.line_num + 1
+        else:
+            return
+    raise csv.Error(
+        f"line {line} has a quotation mark that is not closed where its value ends, or a value too "
+        "long for a table. Close the quotation or remove the mark."
+    )
+
+
+def _swallows_rows(row: list[str], separator: str) -> bool:
+    """Two stray quotes, such as ditto marks, would make one value of the lines between them."""
+    lines = [line.split(separator) for line in separator.join(row).split("\n") if line]
+    is_even = separator != " " and all(len(cells) == len(row) for cells in lines)
+    return (
+        len(row) > 1
+        and any(
+            len(cells) == len(row) and (any(map(is_number, cells)) or (is_even and len(row) > 2))
+            for cells in lines[1:]
+        )
+        and len(lines[0]) == len(row)
+    )
+
+
+def _best_separator(text: str) -> str:
+    """The one that splits the longest run of lines, since the others miss the names or the data."""
+    lines = [line[0] for line in islice(re.finditer(r"(?m)^(?!# )[\t;,| ]*+.{1,50000}", text), SAMPLE_ROWS)]
+    merits = {}
+    for separator in "\t;,| ":  # in order of preference
+        rows = [next(_reader([line], separator, strict=False)) for line in lines]
+        if 3 * sum(len(row) > 1 for row in rows) <= len(rows):
+            continue
+        # Any sentence has spaces, so they must give rows of one length.
+        runs = (list(run) for _, run in groupby(rows, len if separator == " " else lambda row: len(row) > 1))
+        run = max((run for run in runs if len(run[0]) > 1), key=len)
+        numbers = sum(bool(is_number(cell.strip())) for cell in chain.from_iterable(run))
+        most = max((found for _, found in merits.values()), default=1)
+        if separator != " " or numbers >= most or all('" "' in line for line in lines):
+            merits[separator] = len(run), numbers
+    return max(merits, key=merits.__getitem__, default="\t")  # a tab leaves a single column whole
+
+
+def _name_row_names(grid: Grid) -> None:
+    """R's write.table leaves the row names out of the header: they get an empty name."""
+    top = next((row for row, cell in enumerate(grid.cells[:-1, 0]) if not cell.startswith("#")), None)
+    if top is None or (grid.widths[top + 1 :] != grid.widths[top] + 1).any():
+        return
+    below = grid.cells[top + 1 :, : grid.widths[top] + 1]
+    is_title = grid.widths[top] == 1 and not any(map(is_number, below[0]))
+    if any(below[:, -1]) and len(set(below[:, 0])) == len(below) and not is_title:
+        grid.cells[top] = np.roll(grid.cells[top], 1)
+        grid.widths[top] += 1
+
+
+def _table_in_one_column(grid: Grid) -> str | None:
+    """The text of a CSV file that a spreadsheet opened with the wrong separator, and saved again."""
+    first = grid.cells[:20, 0] if grid.cells.shape[1] == 1 else []
+    if len(first) > 1 and any(all(separator in cell for cell in first) for separator in ",;\t"):
+        steps = np.diff(grid.lines, prepend=1).tolist()
+        return "".join("\n" * step + cell for step, cell in zip(steps, grid.cells[:, 0], strict=True))
+    return None

@@ -3,73 +3,81 @@
 import datetime
 import re
 import warnings
-import zipfile
-from bisect import bisect
 from collections.abc import Iterator
-from itertools import islice, repeat
-from operator import is_not
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import openpyxl
-from openpyxl.utils import column_index_from_string
+import numpy as np
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.worksheet.cell_range import CellRange
 
-from corrteach.data.layout import SAMPLE_ROWS, filled
-from corrteach.data.records import Row, Rows, check_cells
+from corrteach.data.cells import is_number
+from corrteach.data.layout import SAMPLE_ROWS, Grid
 from corrteach.errors import InputError
 from corrteach.text import plain_text
 
 MAX_UNPACKED_BYTES = 300_000_000
 _LAST_ROW = 1_048_576
 # Streaming a sheet is twice as fast as loading it, but tells of neither merged cells nor formulas.
-_MERGED = re.compile(rb'mergeCell ref="([A-Z]+)([0-9]+):[A-Z]+([0-9]+)"')
-_NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v>0?</v>)?</c>")
+_MERGED = re.compile(rb"""mergeCell ref=["']([A-Z]+[0-9]+:[A-Z]+[0-9]+)""")
+_FORMULA = re.compile(
+    rb"<(?:\w+:)?c (?P<cell>[^<>]*+)>\s*+<(?:\w+:)?f\b[^<>]*+>(?:[^<]*+</(?:\w+:)?f>)?\s*+"
+    rb"(?:<(?:\w+:)?v\b[^<>]*+>(?P<result>[^<]*+))?"
+)
 
 
-def read_sheet(file: Path, sheet: str | None) -> Rows:
-    """The rows of the named sheet, or of the only one that holds a table."""
+def read_sheet(file: Path, sheet: str | None) -> tuple[Grid, list[CellRange]]:
+    """The cells of the named sheet, or of the only one that holds a table; and its merged numbers."""
     try:
         with file.open("rb") as stream, warnings.catch_warnings(action="ignore"):  # about styles
-            archive = zipfile.ZipFile(stream)
-            size = sum(part.file_size for part in archive.infolist())
+            reader = ExcelReader(stream, read_only=True, data_only=True)
+            size = sum(part.file_size for part in reader.archive.infolist())
             if size > MAX_UNPACKED_BYTES:
                 raise InputError(
                     f"the workbook unpacks to {size / 1e6:,.0f} MB, and the limit is "
                     f"{MAX_UNPACKED_BYTES / 1e6:,.0f} MB. Save the sheet as CSV."
                 )
-            chosen = _choose(openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets, sheet)
-            xml = archive.read(chosen._worksheet_path)
-            _check_calculated(xml, archive)
-            rows = dict(_rows(chosen))
-            width = max(map(len, rows.values()), default=0)
-            rows = {line: row + ("",) * (width - len(row)) for line, row in rows.items()}
-            _fill_merged(rows, xml)
+            reader.read()
+            chosen = _choose(reader.wb.worksheets, sheet)
+            parts = {found.name: part.target for found, part in reader.parser.find_sheets()}
+            xml, book = map(reader.archive.read, [parts[chosen.title], reader.parser.workbook_part_name])
+            _check_calculated(xml, is_stale=bool(re.search(rb'fullCalcOnLoad="(1|true)"', book)))
+            grid = Grid(_rows(chosen))
+            grid.widths[:] = grid.cells.shape[1]
+            return grid, _fill_merged(grid, xml)
     except InputError:
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML readers raise
         raise InputError(
             "this is not an Excel workbook, or it is damaged or has a password. Save it as .xlsx or CSV."
         ) from error
-    return rows
 
 
-def _check_calculated(xml: bytes, archive: zipfile.ZipFile) -> None:
-    """A program that writes formulas leaves their results blank or 0, and asks Excel to work them out."""
-    if _NO_RESULT.search(xml) and b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml"):
-        raise InputError(
-            "the sheet has formulas whose results were never worked out. Open it in Excel or LibreOffice, "
-            "recalculate it and save it."
-        )
+def _check_calculated(xml: bytes, is_stale: bool) -> None:
+    """A program that writes formulas leaves their results out, or makes all 0 and marks the book as stale."""
+    formulas = list(_FORMULA.finditer(xml))
+    all_zero = is_stale and all(formula["result"] in (b"0", b"") for formula in formulas)
+    for formula in formulas:
+        is_empty_text = formula["result"] == b"" and b't="str"' in formula["cell"]
+        if all_zero or not (formula["result"] or is_empty_text):
+            cell = b"".join(re.findall(rb'\br="(\w+)"', formula["cell"])).decode()
+            raise InputError(
+                f"the sheet has formulas whose results were never worked out, such as that of cell {cell}. "
+                "Open it in Excel or LibreOffice, recalculate it and save it."
+            )
 
 
-def _fill_merged(rows: Rows, xml: bytes) -> None:
-    """A label merged down several rows belongs to each."""
-    lines = list(rows)
-    for letters, top, bottom in _MERGED.findall(xml):
-        place = column_index_from_string(letters.decode()) - 1
-        if value := rows.get(int(top), ())[place : place + 1]:
-            for line in lines[bisect(lines, int(top)) : bisect(lines, int(bottom))]:
-                rows[line] = rows[line][:place] + value + rows[line][place + 1 :]
+def _fill_merged(grid: Grid, xml: bytes) -> list[CellRange]:
+    """What is merged down several rows is given to each. Returns the merged cells that hold a number."""
+    numbers = []
+    for cells in (CellRange(found.decode()) for found in _MERGED.findall(xml)):
+        top, end = np.searchsorted(grid.lines, [cells.min_row, cells.max_row + 1])
+        block = grid.cells[top:end, cells.min_col - 1 : cells.max_col]
+        if block.size:
+            block[:, 0] = block[0, 0]
+            numbers += [cells] if block.size > 1 and is_number(block[0, 0]) else []
+    return numbers
 
 
 def _choose(sheets: list[Any], name: str | None) -> Any:
@@ -82,7 +90,9 @@ def _choose(sheets: list[Any], name: str | None) -> Any:
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
     if len(visible) == 1:
         return visible[0]
-    widths = {sheet: [len(filled(row)) for _, row in islice(_rows(sheet), SAMPLE_ROWS)] for sheet in visible}
+    widths = {
+        sheet: [sum(map(bool, row)) for _, row in islice(_rows(sheet), SAMPLE_ROWS)] for sheet in visible
+    }
     tables = [sheet for sheet in visible if sum(width > 1 for width in widths[sheet]) > 1]
     tables = tables or [sheet for sheet in visible if widths[sheet]] or visible[:1]
     if len(tables) > 1:
@@ -93,16 +103,12 @@ def _choose(sheets: list[Any], name: str | None) -> Any:
     return tables[0]
 
 
-def _rows(sheet: Any) -> Iterator[tuple[int, Row]]:
+def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
     sheet.reset_dimensions()  # some programs record them wrongly
-    count = width = 0
     for line, values in enumerate(islice(sheet.iter_rows(values_only=True), _LAST_ROW), 1):
-        if used := bytes(map(is_not, values, repeat(None))).rstrip(b"\0"):
-            count, width = count + 1, max(width, len(used))
-            check_cells(count * width)
-            row = tuple(map(_spell, values[: len(used)]))
-            if filled(row):
-                yield line, row
+        if values.count(None) < len(values):  # a formatted row runs to the edge of the sheet
+            last = max(place for place, value in enumerate(values) if value is not None)
+            yield line, [_spell(value) for value in values[: last + 1]]
 
 
 def _spell(value: object) -> str:

@@ -1,25 +1,28 @@
 """Phylogenies: reading, changing and simulating them, and the covariance matrices that they stand for."""
 
-from corrteach.trees.checks import (
-    check_branch_lengths,
+from corrteach.trees.covariance import (
     check_distinguishable_tips,
     check_rooted,
     check_tree,
     check_unique_tips,
+    distances,
+    shared_paths,
+    tree_for,
+    vcv,
 )
-from corrteach.trees.covariance import distances, shared_paths, tree_for, vcv
 from corrteach.trees.evolution import Paths, ancestral_states, simulate_paths, simulate_traits
 from corrteach.trees.generators import (
     birth_death_tree,
     from_groups,
     grafen_tree,
     random_tree,
+    robinson_foulds,
+    shuffle_tips,
     star,
     yule_tree,
 )
 from corrteach.trees.names import match_tips
-from corrteach.trees.topology import robinson_foulds, shuffle_tips
-from corrteach.trees.tree import Tree, as_tree, is_tree, read_tree, read_trees
+from corrteach.trees.tree import Tree, as_tree, check_branch_lengths, is_tree, read_tree, read_trees
 
 __all__ = [
     "Paths",

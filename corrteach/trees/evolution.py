@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 from corrteach.arguments import check_count, check_memory, check_number, generator
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
-from corrteach.trees.checks import NEGLIGIBLE, check_branch_lengths
 from corrteach.trees.names import align_tips, match_tips
-from corrteach.trees.tree import Tree, as_tree, ou_variance
+from corrteach.trees.tree import NEGLIGIBLE, Tree, as_tree, check_branch_lengths, ou_variance
 
 NUMBERS_A_CHUNK = 250_000
 

@@ -1,27 +1,30 @@
-"""A phylogeny: reading one, and the ways to make another from it."""
+"""A phylogeny as two arrays: what can be read from them, and the ways to make another tree from it."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from corrteach.arguments import check_count, check_number, listing
-from corrteach.arrays import Floats, Ints
+from corrteach.arrays import Flags, Floats, Ints
 from corrteach.errors import InputError
 from corrteach.text import read_text
-from corrteach.trees import newick, shape
-from corrteach.trees.checks import check_branch_lengths
+from corrteach.trees import newick
 from corrteach.trees.names import match_tips
-from corrteach.trees.shape import Shape, read_only
+
+Array = TypeVar("Array", bound=NDArray[Any])
+# A branch shorter than this share of the tree's height is lost in rounding.
+NEGLIGIBLE = 1e-12
 
 
-class Tree(Shape):
+class Tree:
     """A rooted tree that never changes: every method returns a new one.
 
     The tips are nodes 0 to n − 1, every child has a smaller number than its parent, and the root is last.
@@ -32,6 +35,11 @@ class Tree(Shape):
         length: the length of the branch above each node; NaN if it is missing, 0 for the root.
         tips: the names of the tips. Matrices and simulated traits come in this order.
     """
+
+    parent: Ints
+    length: Floats
+    tips: tuple[str, ...]
+    _rooted: bool | None
 
     def __init__(
         self, parent: ArrayLike, length: ArrayLike, tips: Iterable[Any], rooted: bool | None = None
@@ -44,13 +52,13 @@ class Tree(Shape):
         names = tuple(map(str, tips))
         _check_arrays(parents, lengths, names)
         lengths[-1] = 0.0
-        vars(self).update(parent=read_only(parents), length=read_only(lengths), tips=names, _rooted=rooted)
+        vars(self).update(parent=_read_only(parents), length=_read_only(lengths), tips=names, _rooted=rooted)
 
     @classmethod
     def unchecked(cls, parent: Ints, length: Floats, tips: tuple[str, ...], rooted: bool | None) -> Tree:
         """A tree from arrays known to be right, which it takes over without copying."""
         tree = cls.__new__(cls)
-        vars(tree).update(parent=read_only(parent), length=read_only(length), tips=tips, _rooted=rooted)
+        vars(tree).update(parent=_read_only(parent), length=_read_only(length), tips=tips, _rooted=rooted)
         return tree
 
     @classmethod
@@ -79,6 +87,121 @@ class Tree(Shape):
             lengths = f"heights {self.heights.min():.4g} to {self.height:.4g}"
         rooting = "" if self.is_rooted else ", unrooted"
         return f"<Tree of {self.n_tips:,} tips, {lengths}{rooting}: {listing(self.tips)}>"
+
+    # Shape
+
+    @property
+    def n_tips(self) -> int:
+        return len(self.tips)
+
+    @property
+    def n_nodes(self) -> int:
+        """The number of nodes, tips and root included."""
+        return len(self.parent)
+
+    @cached_property
+    def children(self) -> tuple[tuple[int, ...], ...]:
+        """The children of each node, in the order of their first tips."""
+        children: list[list[int]] = [[] for _ in range(self.n_nodes)]
+        above = self.parent.tolist()
+        for node in range(self.n_tips):
+            # Climb until an earlier tip has been this way.
+            while (parent := above[node]) >= 0:
+                children[parent].append(node)
+                if len(children[parent]) > 1:
+                    break
+                node = parent
+        return tuple(map(tuple, children))
+
+    @cached_property
+    def levels(self) -> tuple[Ints, ...]:
+        """The nodes in groups, tips first and root last, with every child in a group before its parent's."""
+        level = [0] * self.n_nodes
+        for node, parent in enumerate(self.parent[:-1].tolist()):
+            if level[parent] <= level[node]:
+                level[parent] = level[node] + 1
+        order = _read_only(np.argsort(level, kind="stable"))
+        ends = np.cumsum(np.bincount(level)).tolist()
+        return tuple(order[start:end] for start, end in zip([0, *ends], ends, strict=False))
+
+    @cached_property
+    def clade_size(self) -> Ints:
+        """The number of tips below each node."""
+        return _read_only(self.count_below(np.arange(self.n_tips)))
+
+    @cached_property
+    def clade_start(self) -> Ints:
+        """Where the tips of each node begin in `drawing_order`; for a tip, its own place."""
+        start, size = [0] * self.n_nodes, self.clade_size.tolist()
+        for node in range(self.n_nodes - 1, self.n_tips - 1, -1):
+            place = start[node]
+            for child in self.children[node]:
+                start[child] = place
+                place += size[child]
+        return _read_only(np.array(start, dtype=np.intp))
+
+    @cached_property
+    def drawing_order(self) -> Ints:
+        """The tips in an order that keeps every clade together. For a tree as read, it is 0, 1, 2, ..."""
+        return _read_only(np.argsort(self.clade_start[: self.n_tips]))
+
+    def tips_below(self, node: int) -> Ints:
+        """The numbers of the tips that descend from a node."""
+        start = self.clade_start[node]
+        return self.drawing_order[start : start + self.clade_size[node]]
+
+    def count_below(self, tips: Ints) -> Ints:
+        """For each node, how many of these tips descend from it."""
+        count = np.bincount(tips, minlength=self.n_nodes).tolist()
+        for node, parent in enumerate(self.parent[:-1].tolist()):
+            count[parent] += count[node]
+        return np.array(count, dtype=np.intp)
+
+    def sum_from_root(self, values: Floats) -> Floats:
+        """For each node, the sum of `values` over it and its ancestors."""
+        total, above = values.tolist(), self.parent.tolist()
+        for node in range(self.n_nodes - 2, -1, -1):
+            total[node] += total[above[node]]
+        return np.array(total)
+
+    @cached_property
+    def depth(self) -> Floats:
+        """The distance from the root to each node."""
+        return _read_only(self.sum_from_root(self.length))
+
+    @property
+    def heights(self) -> Floats:
+        """The distance from the root to each tip."""
+        return self.depth[: self.n_tips]
+
+    @property
+    def height(self) -> float:
+        """The distance from the root to the farthest tip."""
+        return float(self.heights.max())
+
+    @property
+    def is_level(self) -> bool:
+        """Whether the tips are equally far from the root (ultrametric), to a file's rounding: 1 in 10,000."""
+        return bool(np.ptp(self.heights) <= 1e-4 * self.height)
+
+    @property
+    def is_nearly_level(self) -> bool:
+        """Whether the heights of the tips, as far as they are known, differ by no more than 1%."""
+        heights = self.heights[~np.isnan(self.heights)]
+        return not heights.size or bool(np.ptp(heights) <= 0.01 * heights.max())
+
+    @cached_property
+    def is_rooted(self) -> bool:
+        """False if the root has three or more children and the heights of the tips differ by over 1%.
+
+        That is how programs write a tree whose root they do not know. A [&R] in the file does not count,
+        since tree viewers add it to any tree. Transforming keeps the verdict, and so does pruning, unless it
+        leaves the tips level: then they show where their root is.
+        """
+        if self._rooted is not None:
+            return self._rooted
+        first_fork = np.argmax(self.clade_size == self.n_tips)
+        return bool(np.count_nonzero(self.parent == first_fork) < 3) or self.is_nearly_level
 
     # Branch lengths
 
@@ -146,7 +269,7 @@ class Tree(Shape):
         if tips.min() < 0 or tips.max() >= self.n_tips or np.bincount(tips).max() > 1:
             raise InputError(f"Tip numbers must be distinct, from 0 to {self.n_tips - 1}.")
         names = tuple(map(self.tips.__getitem__, tips.tolist()))
-        pruned = Tree.unchecked(*shape.prune(self, tips), names, self.is_rooted)
+        pruned = Tree.unchecked(*_prune(self, tips), names, self.is_rooted)
         # Tips that were level already, as Grafen's lengths make them about any root, show nothing.
         shows_root = not self.is_rooted and pruned.is_nearly_level and not self.is_nearly_level
         return pruned.keep_root() if shows_root else pruned
@@ -161,20 +284,20 @@ class Tree(Shape):
     def root(self, outgroup: str | Iterable[str]) -> Tree:
         """The tree rooted halfway along the branch that leads to the outgroup: one tip, or a clade's tips."""
         forks = self._forks_only()
-        return forks._rooted_at(*shape.outgroup_branch(forks, self._find(outgroup)))
+        return forks._rooted_at(*_outgroup_branch(forks, self._find(outgroup)))
 
     def root_at_midpoint(self) -> Tree:
         """The tree rooted halfway between the two tips that are farthest apart."""
         check_branch_lengths(self)
         forks = self._forks_only()
-        return forks._rooted_at(*shape.midpoint_branch(forks))
+        return forks._rooted_at(*_midpoint_branch(forks))
 
     def keep_root(self) -> Tree:
         """The same tree, with its root declared to be in the right place."""
         return Tree.unchecked(self.parent, self.length, self.tips, True)
 
     def _rooted_at(self, node: int, distance: float) -> Tree:
-        return Tree.unchecked(*shape.reroot(self, node, distance), self.tips, True)._forks_only()
+        return Tree.unchecked(*_reroot(self, node, distance), self.tips, True)._forks_only()
 
     def _forks_only(self) -> Tree:
         return self.take(np.arange(self.n_tips))
@@ -266,6 +389,36 @@ def is_tree(candidate: Any) -> bool:
     return isinstance(candidate, Tree) or any(cls.__name__ == "ToyTree" for cls in type(candidate).__mro__)
 
 
+def check_branch_lengths(tree: Tree) -> None:
+    """Every branch has a length, and none is negative."""
+    if tree.length.min() >= 0:
+        return
+    missing = np.isnan(tree.length)
+    if missing[:-1].all():
+        raise InputError(
+            "The tree has no branch lengths. Use a tree that has them, or give it Grafen's lengths "
+            "with tree.grafen()."
+        )
+    if missing.any():
+        raise InputError(
+            f"The tree has no branch length above {_branches(tree, missing)}. Add what is missing, or "
+            "replace all lengths by Grafen's with tree.grafen()."
+        )
+    raise InputError(
+        f"The tree has a negative branch length above {_branches(tree, tree.length < 0)}. Correct it, set "
+        "it to zero with tree.with_lengths(tree.length.clip(0)), or use Grafen's lengths, tree.grafen()."
+    )
+
+
+def _branches(tree: Tree, chosen: Flags) -> str:
+    def describe(node: int) -> str:
+        below = tree.tips_below(node)
+        first, last = tree.tips[below[0]], tree.tips[below[-1]]
+        return first if len(below) == 1 else f"the ancestor of {first} and {last}"
+
+    return listing([describe(node) for node in np.flatnonzero(chosen).tolist()])
+
+
 def ou_variance(time: Floats, alpha: float) -> Floats:
     """(1 − exp(−2αt))/(2α): the variance that OU evolution of unit rate gains in time t (t, if α = 0)."""
     return -np.expm1(-2 * alpha * time) / (2 * alpha) if alpha > 1e-150 else time
@@ -293,3 +446,75 @@ def _check_arrays(parent: Ints, length: Floats, tips: tuple[str, ...]) -> None:
         raise InputError(f"Tip number {tips.index('') + 1} has no name. Give every tip one.")
     if np.isinf(length).any():
         raise InputError("A branch length is infinite. Give every branch a finite length.")
+
+
+def _prune(tree: Tree, keep: Ints) -> tuple[Ints, Floats]:
+    """The tree that joins the tips `keep`, numbered in that order, without nodes that have one child."""
+    occupied = tree.count_below(keep) > 0 if len(keep) < tree.n_tips else np.ones(tree.n_nodes, dtype=bool)
+    is_fork = np.bincount(tree.parent[:-1][occupied[:-1]], minlength=tree.n_nodes) > 1
+    forks, above, length = np.flatnonzero(is_fork), tree.parent.tolist(), tree.length.tolist()
+    for node in np.flatnonzero((occupied & ~is_fork[tree.parent])[: forks[-1]])[::-1].tolist():
+        length[node] += length[above[node]]
+        above[node] = above[above[node]]
+    kept = np.concatenate([keep, forks])
+    return _renumber(kept, np.array(above), np.array(length))
+
+
+def _reroot(tree: Tree, node: int, distance: float) -> tuple[Ints, Floats]:
+    """A new root on the branch above `node`, `distance` from it. The old root must be a fork, and stays."""
+    root = tree.n_nodes
+    above, length = [*tree.parent.tolist(), -1], [*tree.length.tolist(), 0.0]
+    path = [above[node]]
+    while above[path[-1]] >= 0:
+        path.append(above[path[-1]])
+    # Every branch on the way to the old root turns round.
+    for lower, upper in zip(path, path[1:], strict=False):
+        above[upper], length[upper] = lower, tree.length[lower]
+    above[path[0]], length[path[0]] = root, length[node] - distance
+    above[node], length[node] = root, distance
+    order = np.concatenate([np.setdiff1d(np.arange(root), path), path[::-1], [root]])
+    return _renumber(order, np.array(above), np.array(length))
+
+
+def _outgroup_branch(tree: Tree, outgroup: Ints) -> tuple[int, float]:
+    """The middle of the branch that parts the outgroup from the other tips, as a node and a distance."""
+    below, others = tree.count_below(outgroup), tree.n_tips - len(outgroup)
+    if others == 0:
+        raise InputError("The outgroup holds every tip. Name only the tips outside the group of interest.")
+    is_outgroup = (below == len(outgroup)) & (tree.clade_size == below)
+    is_ingroup = (below == 0) & (tree.clade_size == others)
+    # There are two when the root already lies on that branch.
+    nodes = np.flatnonzero(is_outgroup | is_ingroup)
+    if not nodes.size:
+        raise InputError(
+            f"No branch parts the outgroup ({listing([tree.tips[tip] for tip in outgroup])}) from the other "
+            "tips. Name one tip, or all the tips of a clade."
+        )
+    node = int(nodes[np.argmax(tree.length[nodes])])
+    return node, float(tree.length[nodes].sum() / 2)
+
+
+def _midpoint_branch(tree: Tree) -> tuple[int, float]:
+    """The middle of the longest path between two tips, as a node and a distance above it."""
+    # One end of that path is the tip farthest from the root, and the middle lies above it.
+    farthest = int(np.argmax(tree.heights))
+    ancestral = tree.count_below(np.array([farthest])) > 0
+    distance = tree.sum_from_root(np.where(ancestral, -tree.length, tree.length)) + tree.height
+    middle = tree.height - distance[: tree.n_tips].max() / 2
+    node = farthest
+    while tree.parent[node] < tree.n_nodes - 1 and tree.depth[tree.parent[node]] > middle:
+        node = int(tree.parent[node])
+    return node, float(np.clip(tree.depth[node] - middle, 0, tree.length[node]))
+
+
+def _renumber(kept: Ints, above: Ints, length: Floats) -> tuple[Ints, Floats]:
+    number = np.zeros(len(above), dtype=np.intp)
+    number[kept] = np.arange(len(kept))
+    parent, length = number[above[kept]], length[kept]
+    parent[-1], length[-1] = -1, 0.0
+    return parent, length
+
+
+def _read_only(array: Array) -> Array:
+    array.setflags(write=False)
+    return array

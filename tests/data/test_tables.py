@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from corrteach.data import records, tables
+from corrteach.data import layout, tables
 from corrteach.data.tables import read_table
 from corrteach.errors import InputError
 
@@ -181,7 +181,9 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("a,x\n1,-999\n2,3\n", missing=-999)["x"].isna().tolist() == [True, False]
     assert read("a;x\n1;-999,00\n2;3,5\n", missing=-999)["x"].isna().tolist() == [True, False]
     assert read('a§x\n"p§q"§1.5\n', sep="§").to_dict("list") == {"a": ["p§q"], "x": [1.5]}
-    assert len(read(CSV + "Total,,1429.5,1225\n", text="species")) == 5
+    assert len(read(CSV + "Total,Lund,29.5,12\n", text="species")) == 5
+    with pytest.raises(InputError, match="line 6 .*summary"):  # asking for a factor lets no true total in
+        read(CSV + "Total,,1429.5,1225\n", text="species")
     assert read("region,x\nNA,1\nEU,2\n", text="region")["region"].tolist() == ["NA", "EU"]
 
 
@@ -194,7 +196,7 @@ def test_files_that_cannot_be_read(read, tmp_path, monkeypatch):
         read(b"\xd0\xcf\x11\xe0", "old.xls")
     with pytest.raises(InputError, match="not an Excel workbook"):
         read(CSV, "renamed.xlsx")
-    monkeypatch.setattr(records, "MAX_CELLS", 10)
+    monkeypatch.setattr(layout, "MAX_CELLS", 10)
     with pytest.raises(InputError, match="cells or more, and the limit is 10"):
         read(CSV)
     monkeypatch.setattr(tables, "MAX_BYTES", 10)
@@ -262,7 +264,7 @@ def test_a_cell_past_the_sample_counts_as_any_other(read, monkeypatch, start, la
             return pd.Series(str(error))
 
     whole = outcome()
-    monkeypatch.setattr(tables, "SAMPLE_ROWS", 4)
+    monkeypatch.setattr(layout, "SAMPLE_ROWS", 4)
     pd.testing.assert_series_equal(outcome(), whole, check_exact=True)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from corrteach import InputError, Tree
-from corrteach.trees import check_tree, match_tips, tree_for
+from corrteach.trees import check_distinguishable_tips, check_tree, match_tips, tree_for
 
 TIPS = ["Parus_major", "Pica pica", "Corvus_corax", "7"]
 
@@ -18,7 +18,6 @@ TIPS = ["Parus_major", "Pica pica", "Corvus_corax", "7"]
         ("((A:1,B:1),C:2);", "ancestor of A and B"),
         ("((A:1,B:1):1,C:-2);", "negative branch length above C"),
         ("((A_a:1,'A a':1):1,C:2);", "duplicate tips: A_a, A a"),
-        ("(((A:0,B:1):0,D:0):1,C:2);", "relatives: A, D\\."),
         ("((A:1,B:1):1,C:0);", "C lies at the root"),
         ("((A:1,B:2,C:3):1);", "unrooted"),
     ],
@@ -74,10 +73,15 @@ def test_pruning_that_leaves_the_tips_level_shows_the_root():
         tree_for(tree.grafen(), "abcdef")
 
 
-def test_twins_can_be_allowed_but_not_at_the_root():
-    assert tree_for(Tree.from_newick("((a:0,b:0):1,c:1);"), "abc", twins=True)[0].n_tips == 3
+def test_tips_that_cannot_be_told_apart_have_a_check_of_their_own():
+    twins, _ = tree_for(Tree.from_newick("(((A:0,B:1):0,D:0):1,C:2);"), "ABCD")
+    with pytest.raises(InputError, match="relatives: A, D\\."):
+        check_distinguishable_tips(twins)
+    check_distinguishable_tips(twins.transform_lambda(0.9))
     with pytest.raises(InputError, match="a lies at the root"):
-        tree_for(Tree.from_newick("((a:0,b:0):0,c:1);"), "abc", twins=True)
+        tree_for(Tree.from_newick("((a:0,b:0):0,c:1);"), "abc")
+    with pytest.raises(InputError, match="c lies at the root"):
+        check_distinguishable_tips(Tree.from_newick("((a:1,b:1):1,c:0);"))
 
 
 def test_trees_need_no_toytree():

@@ -1,5 +1,17 @@
 """The course's data. Each function says whether its table is simulated or published, and by whom."""
 
-import lazy_loader
+from corrteach.data.datasets.published import grouse_ticks, mafragh, mammal_files, mammals, offspring
+from corrteach.data.datasets.simulated import brains, grouse, leaf_traits, martens, sticklebacks
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [
+    "brains",
+    "grouse",
+    "grouse_ticks",
+    "leaf_traits",
+    "mafragh",
+    "mammal_files",
+    "mammals",
+    "martens",
+    "offspring",
+    "sticklebacks",
+]

@@ -20,8 +20,16 @@ from corrteach.models.base.model import Model
 from corrteach.solvers.families import Link
 from corrteach.solvers.forks import Forks, pair_up, resolve
 from corrteach.solvers.stacks import take
-from corrteach.trees import Tree, as_tree, is_tree, match_tips
-from corrteach.trees.checks import NEGLIGIBLE, check_branch_lengths, check_distinguishable_tips, check_rooted
+from corrteach.trees import (
+    Tree,
+    as_tree,
+    check_branch_lengths,
+    check_distinguishable_tips,
+    check_rooted,
+    is_tree,
+    match_tips,
+)
+from corrteach.trees.tree import NEGLIGIBLE
 
 
 def is_sample(given: Any) -> bool:
