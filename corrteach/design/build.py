@@ -24,7 +24,8 @@ from corrteach.design.expressions import LEARNING_FUNCTIONS, Evaluator, Variable
 from corrteach.design.factors import Factor
 from corrteach.design.formula import Dialect, Formula, columns_in, read_formula, read_submodel
 from corrteach.design.groups import check_distinct, code_effects, random_term
-from corrteach.design.matrix import check_independent, code_terms, model_matrix
+from corrteach.design.matrix import check_independent, code_terms, estimable_matrix, model_matrix
+from corrteach.design.notes import Dropped
 from corrteach.design.syntax import Node
 from corrteach.errors import InputError
 
@@ -52,12 +53,18 @@ def build_design(
     parsed = read_formula(formula, tuple(keys), tuple(map(str, extra)), dialect)
     parsed_sides = {name: read_submodel(name, side, parsed, tuple(keys)) for name, side in sides.items()}
     formulas = (parsed, *parsed_sides.values())
-    measured = {name for one in formulas for name in one.measured}
+    alone, computed = parsed.alone, parsed.computed
+    for one in parsed_sides.values():
+        alone, computed = alone | one.alone, computed | one.computed
     columns: dict[str, Column] = {}
     for name in dict.fromkeys(name for one in formulas for name in one.columns):
         raw = raw_column(frame, keys[name])
-        as_values = name in measured or raw.dtype.kind == "f"
-        columns[name] = read_values(raw, name, frame.index) if as_values else read_labels(raw, name)
+        if name in alone or name in computed or raw.dtype.kind == "f":
+            columns[name] = read_values(
+                raw, name, frame.index, alone=name in alone, computed=name in computed
+            )
+        else:
+            columns[name] = read_labels(raw, name)
     positions, index, data = complete_rows(columns, frame.index)
     rows = len(positions)
     if not rows:
@@ -91,7 +98,8 @@ def build_design(
         name: Design(sides[name], **shared, **right_side(one, evaluator))
         for name, one in parsed_sides.items()
     }
-    return Design(formula, **shared, **right_side(parsed, evaluator), submodels=others)
+    left_out = Dropped(columns, frame.index.copy(deep=True), positions) if rows < len(frame) else None
+    return Design(formula, **shared, **right_side(parsed, evaluator), submodels=others, left_out=left_out)
 
 
 def right_side(parsed: Formula, evaluator: Evaluator) -> dict[str, Any]:
@@ -99,8 +107,7 @@ def right_side(parsed: Formula, evaluator: Evaluator) -> dict[str, Any]:
     data, rows = evaluator.data, len(evaluator.index)
     variables = {node: checked(node, evaluator.variable(node)) for node in parsed.predictors}
     fixed = code_terms(parsed.fixed, variables, rows)
-    X = model_matrix(fixed, variables, rows)
-    check_independent(X[0], fixed, variables)
+    X, aliases = estimable_matrix(fixed, variables, rows)
 
     effects = tuple(code_effects(bar, variables, rows) for bar in parsed.bars)
     random = tuple(
@@ -111,7 +118,17 @@ def right_side(parsed: Formula, evaluator: Evaluator) -> dict[str, Any]:
     for term, codings in zip(random, effects, strict=True):
         if term.names != ("1",):
             check_independent(term.values[0], codings, variables)
-    recipe = Recipe(fixed, parsed.offsets, parsed.bars, effects, variables, data, evaluator.learnt)
+    recipe = Recipe(
+        parsed.response,
+        fixed,
+        aliases,
+        parsed.offsets,
+        parsed.bars,
+        effects,
+        variables,
+        data,
+        evaluator.learnt,
+    )
     return {"X": X, "offset": evaluator.summed(parsed.offsets), "random": random, "recipe": recipe}
 
 
@@ -119,7 +136,7 @@ def without_rows(design: Design, table: pd.DataFrame, unwanted: Any, **options: 
     """The design built again without some of its rows. Positions still refer to the caller's table."""
     kept = np.setdiff1d(np.arange(len(table)), design.positions[unwanted])
     smaller = build_design(design.formula, table.iloc[kept], **options)
-    return replace(smaller, positions=kept[smaller.positions])
+    return replace(smaller, positions=kept[smaller.positions], left_out=design.left_out)
 
 
 def nothing_left(columns: Mapping[str, Column], rows: int) -> InputError:

@@ -11,19 +11,20 @@ from numpy.typing import NDArray
 
 from corrteach.arguments import shown
 from corrteach.arrays import Flags, Floats, Ints
-from corrteach.design.factors import NUMBER, Factor, factor_of
+from corrteach.design.factors import NUMBER, Factor, factor_from_codes, factor_of
 from corrteach.errors import InputError
 
 Column = NDArray[Any] | Factor  # an array holds floats, or booleans with none missing
 
 MISSING_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "<na>", "null"})
+MISSING_SPELLINGS = MISSING_WORDS | {word.upper() for word in MISSING_WORDS} | {"NaN"}
 NUMBER_WITH_UNIT = re.compile(r"[-+−<>~$€£ ]*[.,]?\d|\([0-9.,]+\)$")  # (1.2) is −1.2 in a spreadsheet
 DATE = re.compile(r"[0-9]{1,4}([-/.])\w{1,3}\1[0-9]{1,4}\b")
 # "5 mg" and "10 mg" are treatments; more distinct values than this, all with a unit, are measurements.
 MOST_TREATMENTS = 8
 
 
-def as_table(table: object, *mentions: object) -> pd.DataFrame:
+def as_table(table: Any, *mentions: object) -> pd.DataFrame:
     """The data as a table. An index, as groupby leaves one, is a column too if `mentions` has its name."""
     if isinstance(table, pd.DataFrame):
         wanted = [name for name in table.index.names if isinstance(name, str) and name not in table]
@@ -35,22 +36,49 @@ def as_table(table: object, *mentions: object) -> pd.DataFrame:
         raise InputError(
             f"The data must be a table, not a file name. Read it first: read_table({str(table)!r})."
         )
+    if library_of(table) == "polars" and hasattr(table, "collect"):
+        raise InputError("This polars table is lazy, and holds no data yet. Give table.collect().")
+    if library_of(table) == "polars" and hasattr(table, "get_columns"):
+        table = {column.name: column for column in table.get_columns()}
+    elif library_of(table) == "pyarrow" and hasattr(table, "column_names"):
+        return as_table(table.to_pandas(integer_object_nulls=True), *mentions)
     if not isinstance(table, Mapping):
         raise InputError(
-            f"The data must be a pandas DataFrame or a dict of columns, not {type(table).__name__}."
+            f"The data must be a pandas or polars DataFrame or a dict of columns, not {type(table).__name__}."
         )
     try:
-        one_row = all(np.ndim(column) == 0 for column in table.values())
-        return pd.DataFrame(dict(table), index=[0] if one_row else None)
+        columns = {name: for_pandas(column) for name, column in table.items()}
+        one_row = all(np.ndim(column) == 0 for column in columns.values())
+        return pd.DataFrame(columns, index=[0] if one_row and columns else None)
     except (ValueError, TypeError) as error:
         names = ", ".join(map(str, table))
         raise InputError(f"The columns {names} do not make a table: {error}.") from error
+
+
+def library_of(value: object) -> str:
+    """Tables of polars and Arrow are known by this, so that neither need be installed."""
+    return type(value).__module__.partition(".")[0]
+
+
+def for_pandas(column: Any) -> Any:
+    """A column of polars or Arrow with its categories in their own order. Any other is left as it is."""
+    if library_of(column) == "pyarrow" and hasattr(column, "to_pandas"):
+        return column.to_pandas(integer_object_nulls=True).array
+    if library_of(column) != "polars" or not hasattr(column, "dtype"):
+        return column
+    # polars' own to_pandas needs pyarrow.
+    if type(column.dtype).__name__ in ("Categorical", "Enum"):
+        return pd.Categorical(column.to_list(), column.drop_nulls().unique().sort().to_list())
+    if column.dtype.is_nested() or (column.dtype.is_integer() and column.null_count()):
+        return pd.Series(column.to_list(), dtype=object if column.dtype.is_nested() else "Int64").array
+    return column.to_numpy()
 
 
 def with_column(table: pd.DataFrame, given: Any, option: str) -> tuple[pd.DataFrame, str]:
     """The table, and the name of its column for an option that takes a name or a value for each row."""
     if isinstance(given, str):
         return table, given
+    given = for_pandas(given)
     if isinstance(given, pd.Series) and not given.index.equals(table.index):
         if not (given.index.is_unique and table.index.isin(given.index).all()):
             raise InputError(
@@ -87,7 +115,10 @@ def raw_column(table: pd.DataFrame, keys: list[Any]) -> Any:
     if len(keys) > 1:
         raise InputError(f"The table has {len(keys)} columns named {str(keys[0])!r}. Rename all but one.")
     column = table[keys[0]]
-    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+    dtype = column.dtype
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):  # Arrow's categories
+        return for_pandas(column.array.__arrow_array__())
+    return column.to_numpy() if isinstance(dtype, np.dtype) else column.array
 
 
 def row_name(index: pd.Index, position: int) -> str:
@@ -95,14 +126,26 @@ def row_name(index: pd.Index, position: int) -> str:
 
 
 def read_labels(values: Any, name: str) -> Factor:
+    """The column as a factor. Among numbers "NA" is a gap; among words it may be North America."""
     try:
-        return factor_of(values)
-    except TypeError as error:
+        factor = factor_of(values)
+    except (TypeError, NotImplementedError) as error:
         raise InputError(f"Each cell of {name} must hold one number or one label ({error}).") from error
+    if factor.declared or factor.levels.dtype != object or MISSING_SPELLINGS.isdisjoint(factor.labels()):
+        return factor
+    filled = ["" if label in MISSING_SPELLINGS else label for label in factor.labels()]
+    if is_declared_text(values) or not all(NUMBER.fullmatch(label) for label in filled if label):
+        return factor
+    return factor_from_codes(factor.codes, np.array(filled, dtype=object))
 
 
-def read_values(values: Any, name: str, index: pd.Index) -> Column:
-    """Numbers where the column holds numbers, however they are stored; otherwise a factor."""
+def read_values(
+    values: Any, name: str, index: pd.Index, *, alone: bool = False, computed: bool = True
+) -> Column:
+    """Numbers where the column holds numbers, however they are stored; otherwise a factor.
+
+    Text of digits is numbers where the formula has `computed` with it, and a factor where it stands `alone`.
+    """
     kind = values.dtype.kind
     if isinstance(values, np.ndarray) and kind in "biuf":
         return values.astype(bool if kind == "b" else float)
@@ -119,7 +162,54 @@ def read_values(values: Any, name: str, index: pd.Index) -> Column:
         return np.where(factor.codes < 0, np.nan, values).astype(float)  # labels keep only 15 digits
     if values.dtype == object and pd.api.types.infer_dtype(values) in ("date", "datetime", "timedelta"):
         raise dates_refused(name)
-    return numbers_in(factor, name, index) if is_meant_as_numbers(factor) else factor
+    if not is_meant_as_numbers(factor):
+        return factor
+    if not computed and is_declared_text(values) and not has_strays(factor):
+        return factor
+    numbers = numbers_in(factor, name, index)
+    if not (alone and is_text(values)):
+        return numbers
+    if doubt := "the formula computes with it" if computed else why_not_labels(values, factor, numbers):
+        raise InputError(
+            f"{name} is text, which makes a factor, but it holds only numbers and {doubt}. For a slope, "
+            f"write as.numeric({name}), or convert the column with pd.to_numeric. For a mean at each value, "
+            f"write factor({name})."
+        )
+    return factor
+
+
+def is_text(values: Any) -> bool:
+    if values.dtype == object:
+        return pd.api.types.infer_dtype(values) == "string"
+    return pd.api.types.is_string_dtype(values.dtype)
+
+
+def is_declared_text(values: Any) -> bool:
+    """Whether it has a type for text that pandas gives only on request, as read_table(text=) does."""
+    return getattr(values.dtype, "na_value", None) is pd.NA and is_text(values)
+
+
+def has_strays(factor: Factor) -> bool:
+    """Whether plain numbers have one with a unit among them, or a word among too many to be treatments."""
+    labels = factor.labels()
+    others = [label for label in labels if not NUMBER.fullmatch(label)]
+    if len(others) in (0, len(labels)):
+        return False
+    return len(labels) > MOST_TREATMENTS or any(map(NUMBER_WITH_UNIT.match, others))
+
+
+def why_not_labels(values: Any, factor: Factor, numbers: Floats) -> str | None:
+    """A sign that text of digits is measurements, which became text by accident."""
+    filled = numbers[~np.isnan(numbers)]
+    if len(filled) + pd.isna(values).sum() < len(numbers):
+        return 'gaps that are written as text, such as "NA"'
+    if 2 * len(factor.levels) > len(filled):
+        return "few of them repeat"
+    if len(factor.levels) > MOST_TREATMENTS and (filled % 1).any():
+        return "many of them have decimals"
+    if len(np.unique(filled)) < len(factor.levels):
+        return "spells one of them in two ways"
+    return None
 
 
 def is_logical(factor: Factor) -> bool:
@@ -188,7 +278,7 @@ def complete_rows(columns: Mapping[str, Column], index: pd.Index) -> tuple[Ints,
     positions = (~missing).nonzero()[0]
     rows = positions if len(positions) < len(index) else None
     data = {name: select(column, rows) for name, column in columns.items()}
-    return positions, index.copy() if rows is None else index[rows], data
+    return positions, index.copy(deep=True) if rows is None else index[rows], data
 
 
 def as_array(column: Column) -> NDArray[Any] | pd.Categorical:

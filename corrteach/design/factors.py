@@ -123,7 +123,8 @@ def factor_of(values: Any) -> Factor:
     if isinstance(values, pd.Categorical):
         codes = values.codes.astype(np.intp)
         return factor_from_codes(codes, plain_array(values.categories), declared=True)
-    codes, distinct = pd.factorize(values)
+    # pandas 2.2 warns if its function is given a NumPy array in pandas' own wrapper.
+    codes, distinct = pd.factorize(values) if isinstance(values, np.ndarray) else values.factorize()
     return factor_from_codes(codes, plain_array(distinct))
 
 

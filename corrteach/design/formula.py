@@ -50,7 +50,8 @@ class Formula:
     bars: tuple[Bar, ...]
     predictors: tuple[Node, ...]  # the variables of the fixed terms and the random slopes
     columns: tuple[str, ...]
-    measured: frozenset[str]  # the columns used for their values, not only as labels
+    alone: frozenset[str]  # the columns that are predictors as they stand, be they numbers or labels
+    computed: frozenset[str]  # the columns whose values go into arithmetic, the response or an offset
 
 
 def no_such_column(name: str, available: Iterable[str]) -> InputError:
@@ -83,6 +84,13 @@ def measured_in(node: Node) -> Iterator[str]:
     for arg in node.args:
         if not (as_labels and arg.kind == "name"):
             yield from measured_in(arg)
+
+
+def unwrapped(node: Node, functions: Collection[str] = ("I",)) -> Node:
+    """The expression inside any brackets, and any calls of these functions."""
+    while node.args and (node.kind == "()" or (node.kind == "call" and node.value in functions)):
+        node = node.args[0]
+    return node
 
 
 def is_bar(node: Node) -> bool:
@@ -274,6 +282,14 @@ def read_formula(source: str, names: tuple[str, ...], extra: tuple[str, ...], di
             check_random_terms(len(bars))
         else:
             offsets.append(term[0])
+    for node in algebra.order:
+        # R adds an offset whatever its sign, and the rules for terms would remove it. Neither subtracts it.
+        if is_call(node, "offset") and node not in offsets:
+            inner = ", ".join(arg.text for arg in node.args)
+            raise InputError(
+                f"{node.text} follows a minus, which in a formula removes a term and does not subtract it. "
+                f"To subtract it, write + offset(-({inner})); to add it, + {node.text}."
+            )
     # The algebra merges repeats, which is right for fixed terms but would hide a slip in random ones.
     added = Counter(node.args[0] for node in right.args if right.kind == "sum" and node.kind == "()")
     for node, count in added.items():
@@ -285,6 +301,8 @@ def read_formula(source: str, names: tuple[str, ...], extra: tuple[str, ...], di
     terms = fixed + [term for bar in bars for term in bar.effects]
     predictors = tuple(dict.fromkeys(node for term in terms for node in term))
     expressions = (*response, *predictors, *offsets)
+    alone = [node for node in predictors if unwrapped(node).kind == "name"]
+    computed = (*response, *offsets, *(node for node in predictors if node not in alone))
     used = columns_in(expressions, available) + [part.column for bar in bars for part in bar.parts]
     for name in extra:
         if name not in available:
@@ -297,7 +315,8 @@ def read_formula(source: str, names: tuple[str, ...], extra: tuple[str, ...], di
         bars=tuple(with_twins(bars)),
         predictors=predictors,
         columns=tuple(dict.fromkeys([*used, *extra])),
-        measured=frozenset(name for node in expressions for name in measured_in(node)),
+        alone=frozenset(unwrapped(node).value for node in alone),
+        computed=frozenset(name for node in computed for name in measured_in(node)),
     )
 
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 from corrteach.design import build_design
@@ -19,8 +21,8 @@ def assert_same(got, want):
 @pytest.mark.parametrize(
     ("column", "dtype"),
     [
-        *[("x", dtype) for dtype in ("Float64", object, str, "string")],
-        *[("year", dtype) for dtype in ("Int64", "uint16", object, str)],
+        *[("x", dtype) for dtype in ("Float64", object)],
+        *[("year", dtype) for dtype in ("Int64", "uint16", object)],
         *[("a", dtype) for dtype in ("string", object)],
         *[("flag", dtype) for dtype in ("boolean", object, "category")],
         *[("k", dtype) for dtype in ("Int64", float, object, str, "category")],
@@ -33,6 +35,86 @@ def test_storage_does_not_matter(column, dtype, table):
     design = build_design(FORMULA, stored)
     assert_same(design, build_design(FORMULA, table.iloc[3:]))
     assert design.dropped == 3
+
+
+YEARS = {"y": np.arange(12.0), "year": ["2021", "2019", "2020"] * 4}
+ORDER = ["2020", "2021", "2019"]
+ARROW_CATEGORIES = pa.DictionaryArray.from_arrays(pa.array([1, 2, 0] * 4), ORDER)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "stored",
+    [
+        YEARS,
+        *(pd.DataFrame(YEARS).astype({"year": text}) for text in (object, str, "string", "string[pyarrow]")),
+        pd.DataFrame(YEARS).astype({"year": pd.ArrowDtype(pa.string())}),
+        pl.DataFrame(YEARS),
+        pa.table(YEARS),
+    ],
+)
+def test_text_of_digits_is_a_factor(stored):
+    design = build_design("y ~ year", stored)
+    assert design.columns == ("Intercept", "year[T.2020]", "year[T.2021]")
+    assert "as.numeric(year)" in design.notes[0]
+    assert list(build_design("y ~ as.numeric(year)", stored).X[0, :2, 1]) == [2021, 2019]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        pd.DataFrame(YEARS).astype({"year": pd.CategoricalDtype(ORDER)}),
+        pd.DataFrame(YEARS).assign(year=pd.arrays.ArrowExtensionArray(ARROW_CATEGORIES)),
+        pa.table(YEARS | {"year": ARROW_CATEGORIES}),
+        pl.DataFrame(YEARS).cast({"year": pl.Enum(ORDER)}),
+    ],
+)
+def test_categories_of_every_library_keep_their_order(stored):
+    design = build_design("y ~ year", stored)
+    assert list(design.levels["year"]) == ORDER
+    assert design.X[0, :3, 1:].tolist() == [[1, 0], [0, 1], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("formula", "values", "doubt"),
+    [
+        ("y ~ x", [f"{j}.5" for j in range(12)], "few of them repeat"),
+        ("y ~ x", ["1", "2", "NA"] * 4, "gaps"),
+        ("y ~ x", ["1", "2", "2.0"] * 4, "two ways"),
+        ("y ~ x + I(x^2)", ["1", "2", "3"] * 4, "computes"),
+    ],
+)
+def test_digits_that_may_be_measurements_are_refused(formula, values, doubt):
+    with pytest.raises(InputError, match=rf"{doubt}.*as.numeric\(x\).*factor\(x\)"):
+        build_design(formula, {"y": YEARS["y"], "x": values})
+
+
+def test_a_polars_table_is_read_as_the_same_pandas_one(table):
+    holed = table.astype({"year": "Int64", "flag": "boolean"})
+    for row, name in enumerate(["x", "year", "a", "flag"]):
+        holed.loc[row, name] = None
+    assert_same(build_design(FORMULA, pl.from_pandas(holed)), build_design(FORMULA, table.iloc[4:]))
+    with pytest.raises(InputError, match="collect"):
+        build_design(FORMULA, pl.from_pandas(table).lazy())
+
+
+def test_a_design_shares_no_memory_with_the_table():
+    given = {"y": np.arange(8.0), "x": np.arange(8.0) ** 2, "v": np.ones(8), "g": np.arange(8) // 2}
+    given |= {"flag": np.arange(8) < 3, "f": np.array(list("ab") * 4, dtype=object)}
+    labels = np.arange(8) + 10
+    table = pd.DataFrame(given, pd.Index(labels, copy=False), copy=False)
+    design = build_design("y ~ x + flag + f + offset(v) + (1|g)", table, extra=["v"])
+    held = [design.y, design.X, design.offset, design.numbers("v"), design.index, *design.frame.values()]
+    held += [design.random[0].codes, design.random[0].levels]
+    assert not any(np.shares_memory(np.asarray(a), b) for a in held for b in (labels, *given.values()))
+
+
+def test_dropped_rows_and_the_levels_lost_with_them_are_named():
+    species = {"y": [1, 2, 4, 3, 5], "x": [1, 3, 2, 5, None], "sp": ["ash", "ash", "elm", "elm", "yew"]}
+    assert build_design("y ~ x + (1|sp)", species).notes == (
+        "Dropped for a missing value of x: row 4.",
+        "That leaves no row for these of sp: yew.",
+    )
 
 
 def test_missing_rows_are_dropped_once_for_all_inputs(table):

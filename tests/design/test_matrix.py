@@ -84,14 +84,30 @@ def test_large_offsets_are_not_collinearity(table):
     assert len(build_design("y ~ year + I(year^2) + seconds + tiny", table).columns) == 5
 
 
-def test_empty_cell_is_named(table):
-    with pytest.raises(InputError, match=r"a\[T.low\]:b\[T.v\] is 0 in every row"):
-        build_design("y ~ a * b", table.query("not (a == 'low' and b == 'v')"))
+@pytest.mark.parametrize(
+    "formula", ["y ~ a * b", "y ~ 0 + a:b", "y ~ a / b", "y ~ a * b * x", "y ~ a * b * c"]
+)
+@pytest.mark.parametrize("empty", [("low", "v"), ("high", "u")])
+def test_an_empty_cell_loses_its_columns_and_cannot_be_predicted(formula, empty, table):
+    is_empty = (table.a == empty[0]) & (table.b == empty[1])
+    design, whole = build_design(formula, table[~is_empty]), build_design(formula, table).X[0][~is_empty]
+    assert np.linalg.matrix_rank(design.X[0]) == np.linalg.matrix_rank(whole) == len(design.columns)
+    assert f"no rows for {':'.join(empty)}" in design.inestimable[0]
+    rows = design.for_table(table, random=False).X[0]
+    assert np.isnan(rows[is_empty]).all()
+    np.testing.assert_array_equal(rows[~is_empty], design.X[0])
 
 
 def test_more_coefficients_than_rows(table):
-    with pytest.raises(InputError, match="more coefficients than its 48 rows.*factor\\(z\\):a"):
-        build_design("y ~ factor(z):a", table)
+    with pytest.raises(InputError, match="more coefficients than its 48 rows"):
+        build_design("y ~ factor(z) + a", table)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x - offset(z)", "y ~ -offset(z) + x", "y ~ x - (a + offset(z))"])
+def test_an_offset_after_a_minus_is_refused(formula, table):
+    with pytest.raises(InputError, match=r"offset\(-\(z\)\)"):
+        build_design(formula, table)
+    np.testing.assert_array_equal(build_design("y ~ x + offset(-(z))", table).offset[0], -table.z)
 
 
 def test_huge_matrix_is_refused_before_it_is_made():
