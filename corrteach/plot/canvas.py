@@ -3,24 +3,31 @@
 Nothing here uses pyplot, and the style holds only while a figure is being drawn.
 """
 
+import gc
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
+import numpy as np
 from cycler import cycler
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase, SubFigure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.text import Text
 from matplotlib.ticker import AutoLocator
+from matplotlib.transforms import Bbox
 from PIL import Image
 
-from corrteach.plot.layout import RememberedLayout
+from corrteach.arrays import Floats
 from corrteach.plot.palette import CYCLE
 
 Size = tuple[float, float]
 SIZE = (7.5, 3.2)
 PAGE_DPI = 96  # a browser's pixels to the inch
+SPARE = (0.12, 0.06)  # inches beside and above each panel, which its tick labels may grow into
 
 STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
@@ -53,12 +60,13 @@ class Canvas:
     def __init__(self, size: Size, dpi: float) -> None:
         self._size, self._dpi = size, dpi
         self._layout = RememberedLayout()
-        self._agg = FigureCanvasAgg(Figure(size, dpi))
+        self._blank = Figure(size, dpi)
+        self._agg = FigureCanvasAgg(self._blank)
 
     @contextmanager
     def figure(self) -> Iterator[Figure]:
         """An empty figure, which is painted when the block ends."""
-        with _drawing, matplotlib.rc_context(STYLE):
+        with _styled():
             # Clearing a figure rebuilds each of its axes before dropping it; a new one costs nothing.
             figure = Figure(self._size, self._dpi, layout=self._layout)
             figure.set_canvas(self._agg)
@@ -69,11 +77,33 @@ class Canvas:
             if self._layout.forget_if_outgrown(figure):
                 self._agg.draw()
 
+    def frame(self, draw: Callable[[Figure], object]) -> Image.Image:
+        """The picture that `draw` makes on an empty figure, which is then thrown away."""
+        with self.figure() as figure:
+            draw(figure)
+        # A figure is full of cycles. Collected while young it takes a moment; left to grow old, frames pile
+        # up until Python goes through everything in the notebook, and the slider stalls.
+        self._agg.figure = figure = self._blank
+        gc.collect(1)
+        return self.pixels()
+
     def pixels(self) -> Image.Image:
         """A copy of the figure that was painted last."""
         rgba = self._agg.buffer_rgba()
         height, width = self._agg.renderer.height, self._agg.renderer.width
         return Image.frombytes("RGB", (int(width), int(height)), rgba, "raw", "RGBX")
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    """Unlike ``rc_context`` this puts back only what it set, and so undoes nothing that the user did."""
+    with _drawing:
+        theirs = {name: matplotlib.rcParams[name] for name in STYLE}
+        matplotlib.rcParams.update(STYLE)
+        try:
+            yield
+        finally:
+            matplotlib.rcParams.update(theirs)
 
 
 def _thin_ticks(figure: Figure) -> None:
@@ -82,3 +112,103 @@ def _thin_ticks(figure: Figure) -> None:
         for axis in (ax.xaxis, ax.yaxis):
             if isinstance(locator := axis.get_major_locator(), AutoLocator):
                 locator.set_params(nbins=min(max(axis.get_tick_space(), 2), 6))
+
+
+@dataclass
+class _Solution:
+    subfigures: list[Floats]
+    axes: list[Bbox]
+    headings: list[tuple[float, float]]
+    label_room: Floats | None = None
+
+
+class RememberedLayout(ConstrainedLayoutEngine):
+    """Solved once for a run of frames: the same panels get the same positions, while their labels fit."""
+
+    def __init__(self) -> None:
+        super().__init__(w_pad=SPARE[0], h_pad=SPARE[1], wspace=0, hspace=0.03)
+        self._solutions: dict[Hashable, _Solution] = {}
+
+    def execute(self, fig: Figure) -> None:
+        """Place the panels. Matplotlib calls this before it paints."""
+        plan = _plan(fig)
+        solution = self._solutions.get(plan)
+        if solution is None:
+            super().execute(fig)
+            self._solutions[plan] = _Solution(
+                [part.bbox_relative.get_points().copy() for part in _subfigures(fig)],
+                [ax.get_position(original=True) for ax in fig.axes],
+                [text.get_position() for text in _headings(fig)],
+            )
+            return
+        for part, corners in zip(_subfigures(fig), solution.subfigures, strict=True):
+            part.bbox_relative.set_points(corners)
+        for ax, position in zip(fig.axes, solution.axes, strict=True):
+            if ax.get_in_layout() and (ax.get_subplotspec() or ax.get_label() == "<colorbar>"):
+                ax.set_position(position)
+                ax.set_in_layout(True)
+        for text, place in zip(_headings(fig), solution.headings, strict=True):
+            text.set_position(place)
+
+    def forget_if_outgrown(self, fig: Figure) -> bool:
+        """After painting: have the tick labels used up the spare room, so that it must be done again?"""
+        plan = _plan(fig)
+        solution = self._solutions.get(plan)
+        if solution is None:  # the figure chose another layout for itself
+            return False
+        used = _label_room(fig)
+        if solution.label_room is None:
+            solution.label_room = used + SPARE
+        if not (used > solution.label_room).any():
+            return False
+        del self._solutions[plan]
+        self.execute(fig)
+        self._solutions[plan].label_room = used + SPARE
+        return True
+
+
+def _subfigures(fig: FigureBase) -> list[SubFigure]:
+    return [part for child in fig.subfigs for part in (child, *_subfigures(child))]
+
+
+def _headings(fig: Figure) -> list[Text]:
+    """The titles and axis labels that belong to a whole figure or subfigure."""
+    return [
+        text
+        for part in (fig, *_subfigures(fig))
+        for text in part.texts
+        if text.get_text()
+        and text.get_text() in (part.get_suptitle(), part.get_supxlabel(), part.get_supylabel())
+    ]
+
+
+def _plan(fig: Figure) -> tuple[object, ...]:
+    """What two figures must share to share a layout: their grid, and the lines of text around it."""
+    panels = []
+    for ax in fig.axes:
+        cell = ax.get_subplotspec()
+        grid = cell and (
+            cell.get_geometry(),
+            str(cell.get_gridspec().get_width_ratios()),
+            str(cell.get_gridspec().get_height_ratios()),
+        )
+        labels = ax.get_title(), ax.get_title("left"), ax.get_title("right"), ax.get_xlabel(), ax.get_ylabel()
+        panels.append((grid, ax.axison, *(len(label.splitlines()) for label in labels)))
+    headings = tuple(len(text.get_text().splitlines()) for text in _headings(fig))
+    return tuple(panels), headings, len(_subfigures(fig)), len(fig.legends)
+
+
+def _label_room(fig: Figure) -> Floats:
+    """Inches that the tick labels take beside and below each panel.
+
+    Painting puts an axis label just outside the tick labels, so its place measures them for free.
+    """
+    room = np.zeros((len(fig.axes), 2))
+    for row, ax in zip(room, fig.axes, strict=True):
+        if ax.axison:
+            x, y = ax.yaxis.label.get_position()[0], ax.xaxis.label.get_position()[1]
+            if ax.yaxis.get_visible() and ax.yaxis.label.get_transform().transform((x, 0))[0] == x:
+                row[0] = max(ax.bbox.x0 - x, x - ax.bbox.x1)
+            if ax.xaxis.get_visible() and ax.xaxis.label.get_transform().transform((0, y))[1] == y:
+                row[1] = max(ax.bbox.y0 - y, y - ax.bbox.y1)
+    return room / fig.dpi

@@ -1,4 +1,4 @@
-"""A drawing function with its sliders, which can be drawn at any of their values."""
+"""``explore``: a drawing function with its sliders, shown in the way that suits the place where it runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,13 +7,76 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from corrteach.arguments import check_count, choose
 from corrteach.errors import InputError
 from corrteach.inference.runner import embedded
 from corrteach.inference.studies import check_signature
+from corrteach.notebook import building_site, in_notebook
 from corrteach.plot import output
-from corrteach.plot.canvas import Size
-from corrteach.sliders.frames import Frames
+from corrteach.plot.canvas import SIZE, Canvas, Size
 from corrteach.sliders.slider import Slider
+from corrteach.sliders.static import html_block
+
+DPI = 120
+SITE_FRAMES = {"drag": 45, "release": 12, "button": 9}
+
+
+def explore(
+    *,
+    alt: str = "",
+    figsize: Size = SIZE,
+    seed: int = 1,
+    redraw: str = "drag",
+    frames: int | None = None,
+    **sliders: Slider,
+) -> Callable[[Callable[..., object]], "Explorer"]:
+    """Show the figure that a function draws, with a slider for each of its named arguments::
+
+        @ct.explore(sd=ct.Slider(0, 3, value=1), alt="A histogram that widens as the SD grows.")
+        def spread(fig, rng, sd):
+            fig.subplots().hist(rng.normal(0, sd, size=500))
+
+    The function gets an empty matplotlib figure and a NumPy random generator. The generator restarts from
+    ``seed`` on every call, so only the slider changes the picture. If the function draws from it, a "New
+    data" button moves on to the next seed.
+
+    ``alt`` describes the figure to a reader who cannot see it; it defaults to the function's docstring.
+    ``figsize`` is in inches. ``redraw`` says when to draw again: during a ``"drag"``, on ``"release"`` (for
+    a study of up to a second), or at the press of a Run ``"button"`` (for anything slower).
+
+    The site has no Python behind it, so it holds up to ``frames`` pictures drawn ahead: by default 45, 12
+    and 9 for the three kinds. Each slider keeps at least three stops. If that leaves too many combinations,
+    the site lets one slider move at a time.
+    """
+    if not isinstance(alt, str):
+        raise InputError("alt is a sentence that describes the figure. Give a slider another name.")
+    for name, slider in sliders.items():
+        if not isinstance(slider, Slider):
+            raise InputError(f"{name}={slider!r} is not a slider. Write {name}=ct.Slider(low, high).")
+    if not sliders:
+        raise InputError(
+            "explore needs a slider, such as b1=ct.Slider(-2, 2). Without one, use ct.plot.figure."
+        )
+    redraw, seed = choose("redraw", redraw, SITE_FRAMES), check_count("seed", seed, 0)
+    most = (
+        SITE_FRAMES[redraw]
+        if frames is None
+        else check_count("frames, the pictures for the site,", frames, 3)
+    )
+
+    def decorate(function: Callable[..., object]) -> Explorer:
+        explorer = Explorer(function, sliders, alt, figsize, seed, redraw, most)
+        if not in_notebook():
+            explorer.pixels()  # so that an error at the starting values is raised here too
+        elif building_site():
+            output.show({"text/html": html_block(explorer)}, explorer.alt, figsize)
+        else:
+            from corrteach.sliders.live import Panel  # ipywidgets is slow to import
+
+            Panel(explorer).show()
+        return explorer
+
+    return decorate
 
 
 @dataclass(eq=False)
@@ -34,7 +97,7 @@ class Explorer:
         self.alt = " ".join((self.alt or self.function.__doc__ or self.name.replace("_", " ")).split())
         self.defaults = {name: slider.value for name, slider in self.sliders.items()}
         self.labels = {name: slider.label or name for name, slider in self.sliders.items()}
-        self.is_random, self._canvas = False, Frames(self.size)
+        self.is_random, self._canvas = False, Canvas(self.size, DPI)
 
     def __repr__(self) -> str:
         return f"<{self.name}: a figure with sliders for {', '.join(self.labels.values())}>"
@@ -47,7 +110,7 @@ class Explorer:
         rng = np.random.default_rng(seeds)
         untouched = rng.bit_generator.state
         with embedded():
-            picture = self._canvas.paint(lambda fig: self.function(fig, rng, **(self.defaults | values)))
+            picture = self._canvas.frame(lambda fig: self.function(fig, rng, **(self.defaults | values)))
         self.is_random |= rng.bit_generator.state != untouched or seeds.n_children_spawned > 0
         return picture
 

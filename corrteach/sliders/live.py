@@ -1,135 +1,131 @@
-"""Sliders in a running notebook.
+"""Sliders in a running notebook. ``live.js`` is the browser's half.
 
 Moves do not queue up behind a slow figure: the browser holds back a widget's next value until the kernel
 has dealt with the last, and then sends only the newest. So drawing is done in the callback itself.
 """
 
 import html
-import threading
+import json
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+import uuid
+from importlib.resources import files
+from typing import Any
 
-import ipywidgets as widgets
+import anywidget
+import traitlets
+from IPython.display import display
 
 from corrteach.plot import output
 from corrteach.sliders.explorer import Explorer
 from corrteach.sliders.slider import Slider, spell
+from corrteach.sliders.static import STYLE
 
-WIDGET = "application/vnd.jupyter.widget-view+json"
+WAKE = "To wake the sliders, run the cells down to this one: Run ▸ Run All Cells."
+# JupyterLab writes an error in the place of a widget whose kernel has gone. The saved picture says it better.
+HIDE_LOST_WIDGET = (
+    ".jp-OutputArea-child:has(+ * .ct-saved) .jp-OutputArea-output:not(:has(*)) {display: none}"
+)
 
 
-class Panel:
+class Panel(anywidget.AnyWidget):
     """The controls of one figure, above its picture."""
 
+    _esm = (files("corrteach.sliders") / "live.js").read_text("utf-8")
+    _css = STYLE
+    markup = traitlets.Unicode().tag(sync=True)
+    redraw = traitlets.Unicode().tag(sync=True)
+    request = traitlets.Dict().tag(sync=True)
+    answer = traitlets.Dict().tag(sync=True)
+
     def __init__(self, explorer: Explorer) -> None:
-        self.explorer, self.seed = explorer, explorer.seed
-        started = time.perf_counter()
-        first = explorer.render()
-        self._seconds = time.perf_counter() - started
-
-        width = f"{output.page_width(explorer.size)}px"
-        self.picture = widgets.Image(value=first, layout={"width": width, "max_width": "100%", "margin": "0"})
-        self.message = widgets.HTML()
-        self.progress = widgets.FloatProgress(max=1, layout={"width": "150px", "visibility": "hidden"})
-        self.controls = {
-            name: _control(slider, explorer.labels[name], follows_drag=explorer.redraw == "drag")
-            for name, slider in explorer.sliders.items()
+        self.explorer, self._saved_class = explorer, f"ct-saved-{uuid.uuid4().hex}"
+        request = {
+            "values": [_start(slider) for slider in explorer.sliders.values()],
+            "new_data": 0,
+            "count": 0,
         }
-        self.run = widgets.Button(description="Run", button_style="primary", layout={"width": "100px"})
-        self.new_data = widgets.Button(description="New data", layout={"width": "100px"})
-        self.run.on_click(self._draw)
-        self.new_data.on_click(self._draw_new_data)
-        for control in self.controls.values():
-            control.observe(self._mark_stale if explorer.redraw == "button" else self._draw, "value")
-        self._offer_new_data()
+        answer = self._draw(request)
+        super().__init__(markup=self._markup(), redraw=explorer.redraw, request=request, answer=answer)
+        self.observe(self._reply, "request")
 
-        row = [*self.controls.values(), self.new_data]
-        if explorer.redraw == "button":
-            row += [self.run, self.progress]
-        # An Image widget has no alt text, so screen readers get the description from an unseen line.
-        description = widgets.HTML(
-            f'<span role="img" aria-label="{html.escape(explorer.alt)}"></span>',
-            layout={"height": "0", "margin": "0", "overflow": "hidden"},
-        )
-        controls = widgets.Box(row, layout={"flex_flow": "row wrap", "max_width": width})
-        self.box = widgets.VBox([controls, self.message, self.picture, description])
+    def __repr__(self) -> str:
+        return f"Sliders for {', '.join(self.explorer.labels.values())}"
 
     def show(self) -> None:
-        """Display the widgets, with the first picture for any program that cannot run them."""
-        view = self.box._repr_mimebundle_()[WIDGET]
-        output.show(
-            {WIDGET: view, "image/png": bytes(self.picture.value)}, self.explorer.alt, self.explorer.size
+        """Display the widget, and then its first picture, which is hidden for as long as the widget lives.
+
+        That picture is what a saved notebook shows, and any program that cannot run widgets.
+        """
+        explorer, picture = self.explorer, self.answer["picture"]
+        start = ", ".join(
+            f"{explorer.labels[name]} = {spell(value)}" for name, value in explorer.defaults.items()
+        )
+        saved = (
+            f'<div class="ct-saved {self._saved_class}"><style>{HIDE_LOST_WIDGET}</style>'
+            f"<p>A saved picture, for {html.escape(start)}. {WAKE}</p>"
+            f"{output.image_tag(picture, explorer.alt, explorer.size)}</div>"
+        )
+        display(self)
+        output.show({"text/html": saved, "image/png": picture.partition(",")[2]}, explorer.alt, explorer.size)
+
+    def _reply(self, change: Any) -> None:
+        # Jupyter would log an error out of sight, and leave the old picture up.
+        try:
+            self.answer = self._draw(change.new)
+        except KeyboardInterrupt:
+            self.answer = self.answer | {"request": change.new, "problem": "The drawing was interrupted."}
+        except Exception as error:
+            problem = "".join(traceback.format_exception_only(error)).strip()
+            self.answer = self.answer | {"request": change.new, "problem": problem}
+
+    def _draw(self, request: dict[str, Any]) -> dict[str, Any]:
+        explorer, started = self.explorer, time.perf_counter()
+        values = {
+            name: _value(slider, number)
+            for (name, slider), number in zip(explorer.sliders.items(), request["values"], strict=True)
+        }
+        picture = explorer.render(seed=explorer.seed + request["new_data"], **values)
+        return {
+            "request": request,
+            "picture": output.data_uri(picture, "png"),
+            "problem": "",
+            "seconds": max(time.perf_counter() - started, 0.001),
+            "random": explorer.is_random,
+        }
+
+    def _markup(self) -> str:
+        explorer = self.explorer
+        rows = "".join(map(_row, explorer.sliders.values(), explorer.labels.values()))
+        return (
+            f'<div class="ct-explore ct-live" style="width:{output.page_width(explorer.size)}px">'
+            f"<style>.{self._saved_class} {{display: none}}</style>"
+            f'<div class="ct-controls">{rows}<div class="ct-row"><button name="new">New data</button>'
+            '<button name="run">Run</button><progress aria-label="Drawing"></progress></div></div>'
+            f'<div class="ct-picture"><div role="status"></div>'
+            f"{output.image_tag('', explorer.alt, explorer.size)}</div></div>"
         )
 
-    def _draw(self, _event: object) -> None:
-        values = {name: control.value for name, control in self.controls.items()}
-        try:
-            with self._showing_work():
-                self.picture.value = self.explorer.render(seed=self.seed, **values)
-        except Exception as error:  # Jupyter would log it out of sight and leave the old picture up
-            text = html.escape("".join(traceback.format_exception_only(error)))
-            self.message.value = (
-                f'<pre role="alert" style="white-space:pre-wrap;line-height:1.4">{text}</pre>'
-            )
-            self.picture.layout.visibility = "hidden"
-        else:
-            self.message.value = ""
-            self.picture.layout.visibility = None
-            self._offer_new_data()
 
-    def _draw_new_data(self, event: object) -> None:
-        self.seed += 1
-        self._draw(event)
-
-    def _offer_new_data(self) -> None:
-        self.new_data.layout.display = None if self.explorer.is_random else "none"
-
-    def _mark_stale(self, _event: object) -> None:
-        self.message.value = "The picture is for the earlier values. Press Run to draw it again."
-
-    @contextmanager
-    def _showing_work(self) -> Iterator[None]:
-        """Behind a Run button, fill a bar at the pace of the last run, and take no more presses meanwhile."""
-        if self.explorer.redraw != "button":
-            yield
-            return
-        started, finished = time.perf_counter(), threading.Event()
-
-        def advance() -> None:
-            while not finished.wait(0.1):
-                self.progress.value = min(0.95, (time.perf_counter() - started) / self._seconds)
-
-        self.run.disabled = self.new_data.disabled = True
-        self.progress.value, self.progress.layout.visibility = 0, "visible"
-        clock = threading.Thread(target=advance, daemon=True)
-        clock.start()
-        try:
-            yield
-            self._seconds = time.perf_counter() - started
-        finally:
-            finished.set()
-            clock.join()
-            self.run.disabled = self.new_data.disabled = False
-            self.progress.layout.visibility = "hidden"
+def _start(slider: Slider) -> float:
+    """The browser knows a choice by its place in the list."""
+    return slider.choices.index(slider.value) if slider.choices else slider.value
 
 
-def _control(slider: Slider, label: str, follows_drag: bool) -> widgets.ValueWidget:
-    shared = {
-        "value": slider.value,
-        "description": label,
-        "continuous_update": follows_drag,
-        "style": {"description_width": f"{max(7, len(label) + 1)}ch"},
-        "layout": {"width": "350px", "max_width": "100%"},
-    }
+def _value(slider: Slider, number: float) -> Any:
     if slider.choices:
-        return widgets.SelectionSlider(
-            options=[(spell(choice), choice) for choice in slider.choices], **shared
-        )
-    span = {"min": slider.low, "max": slider.high, "step": slider.step}
-    if slider.whole:
-        return widgets.IntSlider(**span, **shared)
-    marks = (slider.low, slider.step, slider.value)
-    decimals = max(len(f"{number:.8f}".rstrip("0").partition(".")[2]) for number in marks)
-    return widgets.FloatSlider(**span, **shared, readout_format=f".{decimals}f")
+        return slider.choices[int(number)]
+    return int(number) if slider.whole else float(number)
+
+
+def _row(slider: Slider, label: str) -> str:
+    """A slider, and a box that shows its value. A number can be typed there."""
+    label, choices = html.escape(label), [spell(choice) for choice in slider.choices]
+    width = max(map(len, [*choices, spell(slider.high), spell(slider.low - slider.step)]))
+    return (
+        f'<div class="ct-row" data-choices="{html.escape(json.dumps(choices))}" '
+        f'data-whole="{json.dumps(slider.whole)}"><label><span>{label}</span>'
+        f'<input type="range" min="{slider.low}" max="{slider.high}" step="{float(slider.step)}" '
+        f'aria-label="{label}"></label><input type="text" style="width:{width + 3}ch" '
+        f'aria-label="Value of {label}" {"readonly tabindex=-1" if choices else ""}></div>'
+    )

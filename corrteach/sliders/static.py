@@ -4,28 +4,21 @@ import html
 import itertools
 import json
 import math
-from typing import Any
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
 
 from corrteach.plot import output
-from corrteach.sliders.explorer import Explorer
 from corrteach.sliders.slider import Slider, spell
+
+if TYPE_CHECKING:
+    from corrteach.sliders.explorer import Explorer
 
 FEWEST_STOPS, MOST_STOPS = 3, 21
 BLOCK_BYTES = 1_000_000  # so that a page with nine such figures stays under 10 MB
 
 Position = tuple[int, ...]
 
-# No colours are set for text: it takes those that the page gives to outputs, in light or dark mode.
-STYLE = """<style>
-.ct-explore {max-width: 100%}
-.ct-explore .ct-controls {display: grid; gap: 0 1.5rem;
-  grid-template-columns: repeat(auto-fill, minmax(min(18rem, 100%), 1fr))}
-.ct-explore label {display: flex; align-items: center; gap: .6rem; margin: 0; min-height: 2.2rem}
-.ct-explore label span {min-width: 2.8rem}
-.ct-explore input {flex: 1; min-width: 4rem; height: 2rem; margin: 0; accent-color: #0072B2}
-.ct-explore img {display: block; margin-top: .3rem; border-radius: 4px}
-.ct-explore p {margin: .3rem 0 0; font-size: .85em; color: inherit}
-</style>"""
+STYLE = (files("corrteach.sliders") / "sliders.css").read_text("utf-8")
 
 SCRIPT = """((block, figure) => {
   const inputs = [...block.querySelectorAll("input")];
@@ -48,7 +41,7 @@ SCRIPT = """((block, figure) => {
 })"""
 
 
-def html_block(explorer: Explorer) -> str:
+def html_block(explorer: "Explorer") -> str:
     """The figure, its range inputs and all its frames. Without JavaScript it shows the starting frame."""
     first = output.compact_uri(explorer.pixels())
     sliders = list(explorer.sliders.values())
@@ -68,7 +61,7 @@ def html_block(explorer: Explorer) -> str:
     image = output.image_tag(first, explorer.alt, explorer.size)
     figure = json.dumps({"stops": texts, "frames": frames}).replace("<", "\\u003c")
     return (
-        f'<div class="ct-explore" style="width:{output.page_width(explorer.size)}px">{STYLE}'
+        f'<div class="ct-explore" style="width:{output.page_width(explorer.size)}px"><style>{STYLE}</style>'
         f'<div class="ct-controls">{controls}</div>{image}{note}'
         f"<script>{SCRIPT}(document.currentScript.parentElement, {figure});</script></div>"
     )

@@ -68,9 +68,9 @@ def test_opens_on_the_contents_and_a_slider_of_chapter_1_works(server, page, tmp
         first,
     )
     figure = page.locator(".jp-OutputArea", has=page.get_by_role("slider"))
-    picture, slider = figure.locator("img"), figure.get_by_role("slider").first
+    picture, slider = figure.get_by_role("img"), figure.get_by_role("slider").first
     before = picture.get_attribute("src")
-    at_top = slider.get_attribute("aria-valuenow") == slider.get_attribute("aria-valuemax")
+    at_top = slider.evaluate("input => input.valueAsNumber == input.max")
     slider.press("ArrowLeft" if at_top else "ArrowRight")
     expect(picture).not_to_have_attribute("src", before, timeout=PATIENCE)
 

@@ -2,10 +2,11 @@
 
 import json
 import os
-import secrets
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
+from importlib.resources import files
 
 import nbformat
 import pytest
@@ -16,13 +17,20 @@ from corrteach.sliders.static import html_block
 
 CELLS = [
     """
+import pathlib
 import time
 import corrteach as ct
 
+def wait_while(name):
+    while pathlib.Path(name).exists():
+        time.sleep(0.05)
+""",
+    """
 @ct.explore(sd=ct.Slider(0, 3, value=1, label="sd.e"), alt="A cloud of points")
 def cloud(fig, rng, sd):
-    if sd > 1.07:
+    if sd > 2.9:
         raise ValueError("too <b>wide</b>")
+    wait_while("slow")
     fig.subplots().plot(rng.normal(0, sd, 50), "o")
 """,
     """
@@ -31,9 +39,9 @@ def study(fig, rng, n):
     fig.subplots().plot([0, n])
 """,
     """
-@ct.explore(n=ct.Slider(5, 50, value=10, step=5), redraw="button", figsize=(5, 1.5))
+@ct.explore(n=ct.Slider(5, 5000, value=10, step=5), redraw="button", figsize=(5, 1.5))
 def long_study(fig, rng, n):
-    time.sleep(0.5)
+    wait_while("slow")
     fig.subplots().plot([0, n])
 """,
     """
@@ -41,82 +49,179 @@ with ct.plot.figure("A rising line", size=(5, 1.5)) as fig:
     fig.subplots().plot([0, 1])
 """,
 ]
+FOLDED = {"tags": ["hide-input"], "jupyter": {"source_hidden": True}}
+OUT_OF_DATE = "This picture is out of date."
+KERNEL = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+
+expect.set_options(timeout=30_000)
+
+
+class Lab:
+    """A JupyterLab of its own, on this computer only, serving one notebook. Its first slider is folded."""
+
+    def __init__(self, folder, page):
+        self.folder, self.page = folder, page
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell.strip()) for cell in CELLS])
+        notebook.cells[1].metadata = FOLDED
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+        nbformat.write(notebook, folder / "sliders.ipynb")
+        outputs = page.locator(".jp-CodeCell .jp-OutputArea")
+        self.quick, self.study, self.slow = (outputs.nth(index) for index in (1, 2, 3))
+
+    def start(self):
+        home, log = self.folder / "home", self.folder / "server.log"
+        folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+        environment = os.environ | dict.fromkeys(folders, str(home)) | {"CORRTEACH_STATIC": "0"}
+        # The course's own settings, as `corrteach lab` has them.
+        environment |= {"JUPYTER_CONFIG_PATH": str(files("corrteach.course") / "jupyter")}
+        options = ["--no-browser", "--ip=127.0.0.1", "--expose-app-in-browser"]
+        with log.open("w") as stream:
+            command = [sys.executable, "-m", "jupyterlab", *options]
+            self.server = subprocess.Popen(command, cwd=self.folder, env=environment, stderr=stream)
+        deadline = time.monotonic() + 90
+        while "is running at" not in log.read_text():
+            assert self.server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.2)
+        address = json.loads(next(home.glob("jpserver-*.json")).read_text())
+        self.page.goto(f"{address['url']}lab/tree/sliders.ipynb?token={address['token']}")
+        self.wait_until("idle")
+
+    def stop(self):
+        self.server.terminate()
+        self.server.wait(60)
+
+    def wait_until(self, status):
+        self.page.wait_for_function(
+            f"window.jupyterapp && {KERNEL.replace('.', '?.')}?.status === '{status}'"
+        )
+
+    def command(self, name):
+        self.page.evaluate("name => jupyterapp.commands.execute(name)", name)
+
+    def run_all(self):
+        self.command("notebook:run-all-cells")
+        expect(self.slow.get_by_role("slider")).to_be_visible()
+
+    @contextmanager
+    def holding(self, name):
+        """Whatever calls ``wait_while(name)`` waits until the block ends."""
+        (self.folder / name).touch()
+        try:
+            yield
+        finally:
+            (self.folder / name).unlink()
+
+
+@pytest.fixture(scope="module")
+def running(browser, tmp_path_factory):
+    page = browser.new_page(viewport={"width": 1280, "height": 2000})
+    page.set_default_timeout(60_000)
+    lab = Lab(tmp_path_factory.mktemp("lab"), page)
+    try:
+        lab.start()
+        yield lab
+    finally:
+        page.close()
+        lab.stop()
 
 
 @pytest.fixture
-def notebook_url(browser, tmp_path):
-    """A JupyterLab of its own, on this computer only, serving one notebook."""
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell.strip()) for cell in CELLS])
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(notebook, tmp_path / "sliders.ipynb")
-    folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
-    environment = os.environ | dict.fromkeys(folders, str(tmp_path / "home"))
-    environment |= {"JUPYTER_TOKEN": secrets.token_hex(), "CORRTEACH_STATIC": "0"}
-    options = [
-        "--no-browser",
-        "--allow-root",
-        "--ip=127.0.0.1",
-        "--expose-app-in-browser",
-        "--LabApp.news_url=None",
-        "--LabApp.extension_manager=readonly",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-    ]
-    log = tmp_path / "server.log"
-    with log.open("w") as stream:
-        server = subprocess.Popen(
-            [sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=environment, stderr=stream
-        )
-    try:
-        deadline = time.monotonic() + 90
-        while "is running at" not in log.read_text():
-            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.2)
-        address = json.loads(next((tmp_path / "home").glob("jpserver-*.json")).read_text())
-        yield f"{address['url']}lab/tree/sliders.ipynb?token={address['token']}"
-    finally:
-        server.terminate()
-        server.wait(60)
-
-
-def run_all(page, url):
-    page.goto(url)
-    page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-    )
-    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+def lab(running):
+    running.run_all()
+    return running
 
 
 def changes(picture, action):
     before = picture.get_attribute("src")
     action()
-    expect(picture).not_to_have_attribute("src", before, timeout=30_000)
+    expect(picture).not_to_have_attribute("src", before)
 
 
-def test_sliders_in_jupyterlab(notebook_url, page):
-    page.set_viewport_size({"width": 1280, "height": 2000})
-    run_all(page, notebook_url)
-    expect(page.get_by_alt_text("A rising line")).to_be_visible(timeout=60_000)
-    quick, study, slow = (page.locator(".jp-CodeCell .jp-OutputArea").nth(index) for index in range(3))
+def type_value(output, text):
+    output.get_by_role("textbox").fill(text)
+    output.get_by_role("textbox").press("Enter")
 
-    picture, handle = quick.locator("img"), quick.get_by_role("slider")
-    expect(quick.get_by_role("img", name="A cloud of points")).to_be_attached(timeout=30_000)
-    first = picture.screenshot()
+
+def test_a_folded_cell_shows_one_named_picture_that_follows_its_named_slider(lab):
+    expect(lab.page.get_by_alt_text("A rising line")).to_be_visible()
+    expect(lab.page.get_by_text("too <b>wide</b>")).to_be_hidden()
+    picture = lab.quick.get_by_role("img", name="A cloud of points")
+    handle = lab.quick.get_by_role("slider", name="sd.e")
+    expect(picture).to_have_count(1)
+    expect(lab.quick.get_by_text("To wake the sliders")).to_be_hidden()
     changes(picture, lambda: handle.press("ArrowRight"))
-    assert picture.screenshot() != first
-    changes(picture, quick.get_by_role("button", name="New data").click)
+    expect(lab.quick.get_by_role("textbox", name="Value of sd.e")).to_have_value("1.05")
+    changes(picture, lab.quick.get_by_role("button", name="New data").click)
 
-    handle.press("ArrowRight")
-    expect(quick.get_by_role("alert")).to_have_text("ValueError: too <b>wide</b>", timeout=30_000)
-    expect(picture).to_be_hidden()
-    handle.press("ArrowLeft")
-    expect(picture).to_be_visible(timeout=30_000)
+    handle.press("End")
+    expect(lab.quick.get_by_role("status")).to_have_text(f"{OUT_OF_DATE} ValueError: too <b>wide</b>")
+    changes(picture, lambda: handle.press("Home"))
+    expect(lab.quick.get_by_role("status")).to_be_empty()
 
-    expect(study.get_by_role("button", name="New data")).to_be_hidden()
-    changes(study.locator("img"), lambda: study.get_by_role("slider").press("ArrowRight"))
+    expect(lab.study.get_by_role("button", name="New data")).to_be_hidden()
+    changes(lab.study.get_by_role("img"), lambda: lab.study.get_by_role("slider").press("ArrowRight"))
+    expect(lab.study.get_by_role("slider")).to_have_attribute("aria-valuetext", "30")
 
-    slow.get_by_role("slider").press("ArrowRight")
-    expect(slow.get_by_text("Press Run")).to_be_visible(timeout=30_000)
-    changes(slow.locator("img"), slow.get_by_role("button", name="Run").click)
+    lab.slow.get_by_role("slider").press("ArrowRight")
+    expect(lab.slow.get_by_role("status")).to_contain_text("Press Run")
+    changes(lab.slow.get_by_role("img"), lab.slow.get_by_role("button", name="Run").click)
+
+
+def test_a_typed_number_is_taken_whole_or_refused(lab):
+    picture = lab.quick.get_by_role("img")
+    changes(picture, lambda: type_value(lab.quick, "1.5"))
+    with_point = picture.get_attribute("src")
+    changes(picture, lambda: type_value(lab.quick, "2"))
+    type_value(lab.quick, "1,5")
+    expect(picture).to_have_attribute("src", with_point)
+
+    for output, start, texts in [(lab.quick, "1.5", ["2x", "4", ""]), (lab.slow, "10", ["1,000", "20,5"])]:
+        for text in texts:
+            type_value(output, text)
+            assert "Type a" in output.get_by_role("textbox").evaluate("box => box.validationMessage")
+            expect(output.get_by_role("slider")).to_have_attribute("aria-valuetext", start)
+
+
+def test_an_interrupted_slider_says_that_its_picture_is_out_of_date(lab):
+    handle, status = lab.quick.get_by_role("slider"), lab.quick.get_by_role("status")
+    with lab.holding("slow"):
+        handle.press("ArrowRight")
+        expect(status).to_contain_text(OUT_OF_DATE)
+        lab.command("notebook:interrupt-kernel")
+        expect(status).to_have_text(f"{OUT_OF_DATE} The drawing was interrupted.")
+    changes(lab.quick.get_by_role("img"), lambda: handle.press("ArrowRight"))
+    expect(status).to_be_empty()
+
+
+def test_a_slider_moved_while_a_cell_runs_says_so_and_catches_up(lab):
+    picture, status = lab.quick.get_by_role("img"), lab.quick.get_by_role("status")
+    before = picture.get_attribute("src")
+    with lab.holding("busy"):
+        lab.page.evaluate(f"code => void {KERNEL}.requestExecute({{code}})", "wait_while('busy')")
+        lab.wait_until("busy")
+        lab.quick.get_by_role("slider").press("ArrowRight")
+        expect(status).to_contain_text(f"{OUT_OF_DATE} Python is busy")
+    expect(status).to_be_empty()
+    assert picture.get_attribute("src") != before
+
+
+def test_after_a_restart_of_the_kernel_no_old_picture_passes_for_new(lab):
+    lab.page.evaluate(f"{KERNEL}.restart()")
+    lab.quick.get_by_role("slider").press("ArrowRight")
+    expect(lab.quick.get_by_role("status")).to_contain_text("run the cells again")
+
+
+def test_a_reopened_notebook_has_its_pictures_and_says_how_to_wake_the_sliders(lab):
+    lab.command("docmanager:save")
+    lab.page.goto("about:blank")
+    lab.stop()
+    lab.start()
+    expect(lab.quick.get_by_role("img", name="A cloud of points")).to_be_visible()
+    expect(lab.quick.get_by_text("A saved picture, for sd.e = 1. To wake the sliders")).to_be_visible()
+    expect(lab.page.get_by_text("model not found")).to_have_count(3)
+    expect(lab.page.get_by_text("model not found").filter(visible=True)).to_have_count(0)
+    lab.run_all()
+    changes(lab.quick.get_by_role("img"), lambda: lab.quick.get_by_role("slider").press("ArrowRight"))
 
 
 def static_page(folder, **options):

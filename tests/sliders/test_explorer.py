@@ -1,13 +1,16 @@
 import base64
+import gc
 import subprocess
 import sys
+import threading
 
+import matplotlib
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
 import corrteach as ct
-from corrteach.sliders.live import WIDGET, Panel
+from corrteach.sliders.live import Panel
 
 
 def recorder(**options):
@@ -34,20 +37,26 @@ def test_a_script_draws_the_default_once_and_silently(capsys):
 def test_every_call_gets_the_same_random_numbers_until_new_data():
     noise, calls = recorder()
     panel = Panel(noise)
-    panel.controls["sd"].value = 2
+    panel.request = {"values": [2], "new_data": 0, "count": 1}
     assert len({draw for _, draw in calls}) == 1
-    assert bytes(panel.picture.value) == noise.render(sd=2.0) != noise.render()
-    panel.new_data.click()
+    assert (
+        base64.b64decode(panel.answer["picture"].partition(",")[2]) == noise.render(sd=2.0) != noise.render()
+    )
+    panel.request = {"values": [2], "new_data": 1, "count": 2}
     assert calls[-1][0] == 2 and calls[-1][1] != calls[0][1]
 
 
-def test_a_slow_figure_waits_for_its_button():
+def test_a_slider_needs_no_thread_and_leaves_the_process_as_it_was(monkeypatch):
+    def state():
+        return gc.get_freeze_count(), gc.isenabled(), gc.get_threshold(), repr(matplotlib.rcParams)
+
+    monkeypatch.delattr(threading.Thread, "start")
+    before = state()
     noise, calls = recorder(redraw="button")
     panel = Panel(noise)
-    panel.controls["sd"].value = 2
-    assert calls[-1][0] == 1
-    panel.run.click()
-    assert calls[-1][0] == 2 and not panel.run.disabled
+    panel.request = {"values": [2], "new_data": 0, "count": 1}
+    assert calls[-1][0] == 2 and panel.answer["problem"] == ""
+    assert state() == before
 
 
 def test_mistakes_are_named():
@@ -85,14 +94,14 @@ def test_outputs_in_a_kernel_and_on_the_site():
     sources = [switch.format(0), slider, still, switch.format(1), slider, still]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources])
     NotebookClient(notebook).execute()
-    _, (live, live_calls), (figure,), _, (block, block_calls), (site_figure,) = (
+    _, (widget, live, live_calls), (figure,), _, (block, block_calls), (site_figure,) = (
         cell.outputs for cell in notebook.cells
     )
 
-    assert WIDGET in live.data and live_calls.text == "[0.5]\n"
+    assert "application/vnd.jupyter.widget-view+json" in widget.data and live_calls.text == "[0.5]\n"
     assert block_calls.text == "[0.5, 0.0, 1.0]\n"
     for shown in (live, figure):
         assert base64.b64decode(shown.data["image/png"]).startswith(b"\x89PNG")
-    for shown in (figure, block, site_figure):
+    for shown in (live, figure, block, site_figure):
         assert 'alt="A &lt;line&gt;"' in shown.data["text/html"]
     assert set(block.data) == set(site_figure.data) == {"text/html", "text/plain"}

@@ -1,6 +1,6 @@
-"""Drawings for chapter 3: a trait's random walks, regressions across species, and tests on a wrong tree."""
+"""Drawings for chapters 3, 6 and 7, which compare species: along a tree, in pairs, and across studies."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import CenteredNorm, Normalize, TwoSlopeNorm
+from matplotlib.figure import FigureBase
 from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
@@ -15,9 +17,25 @@ from corrteach.arrays import Floats
 from corrteach.errors import InputError
 from corrteach.models.results import Fit
 from corrteach.plot import trees
-from corrteach.plot.palette import DATA, NULL, TRUTH, colour, line_style
+from corrteach.plot.matrices import SIGNED
+from corrteach.plot.palette import (
+    BLUE,
+    CYCLE,
+    DATA,
+    HIGHLIGHT,
+    INDIGO,
+    NULL,
+    ORANGE,
+    PINK,
+    TRUTH,
+    colour,
+    line_style,
+)
 from corrteach.plot.trees import TRAIT_SHADES
 from corrteach.trees import Paths
+
+SIDES = {"invasive": (-0.18, PINK, "^"), "native": (0.18, INDIGO, "o")}
+SPECIES_SHOWN = 8
 
 
 def paths(
@@ -99,3 +117,112 @@ def rates_by_damage(ax: Axes, pvalues: pd.DataFrame, bins: pd.Categorical, *, ti
     ax.set_xticks(places, rates.index)
     ax.set(ylim=(0, 1), xlabel="Wrong splits in the tree", ylabel="False-positive rate", title=title)
     ax.legend(loc="upper left", ncols=2)
+
+
+def paired_species(ax: Axes, table: pd.DataFrame, trait: str, *, sort: bool = False) -> None:
+    """Draw each measurement, and join the means of the two species of a pair.
+
+    The table has the columns ``pair`` and ``origin``, which is "invasive" or "native". ``sort`` puts the
+    pairs in the order of their means.
+    """
+    means = table.groupby(["pair", "origin"])[trait].mean().unstack().reindex(columns=list(SIDES))
+    if sort:
+        means = means.loc[means.mean(axis=1).sort_values().index]
+    places = np.arange(len(means))
+    shifts = np.array([shift for shift, _, _ in SIDES.values()])
+    ax.plot(places + shifts[:, None], means.to_numpy().T, color=NULL, linewidth=1.5)
+    for origin, (shift, hue, marker) in SIDES.items():
+        rows = table[table["origin"] == origin]
+        across = means.index.get_indexer(rows["pair"]) + shift
+        ax.plot(across, rows[trait], ".", color=hue, alpha=0.5, markersize=5.5, markeredgewidth=0)
+        ax.plot(places + shift, means[origin], marker, color=hue, label=origin)
+    ax.set_xticks(places, means.index.astype(str))
+    ax.set(xlabel="Pair", ylabel=trait)
+    ax.legend(loc="upper left", ncols=2, columnspacing=0.6, handletextpad=0, borderaxespad=0)
+
+
+def rates_by_setting(
+    fig: FigureBase, table: pd.DataFrame, variances: Sequence[str], labels: Sequence[str]
+) -> None:
+    """Write out each method's false-positive rate at every setting, from a table of ``ct.power``.
+
+    The three grid columns in ``variances`` make the rows, the blocks of columns, and the columns within a
+    block. A rate of 5% is white, a higher one orange and a lower one blue.
+    """
+    down, block, within = variances
+    methods = table.groupby("method", sort=False)
+    shades = {"cmap": SIGNED.reversed(), "norm": TwoSlopeNorm(5, -7, 65), "aspect": "auto"}
+    axes = fig.subplots(len(methods), squeeze=False)[:, 0]
+    for ax, (method, rows) in zip(axes, methods, strict=True):
+        percent = 100 * rows.pivot(index=down, columns=[block, within], values="power").sort_index(axis=1)
+        ax.imshow(percent, origin="lower", **shades)
+        for (row, column), rate in np.ndenumerate(percent):
+            ink = TRUTH if rate < 32 else "white"
+            ax.text(column, row, f"{rate:.0f}", ha="center", va="center", fontsize=9, color=ink)
+        width, blocks = rows[within].nunique(), percent.columns.unique(block)
+        starts = width * np.arange(len(blocks)) - 0.5
+        ax.vlines(starts[1:], -0.5, len(percent) - 0.5, color=TRUTH, linewidth=1)
+        ax.set_xticks(range(percent.shape[1]), [f"{value:g}" for _, value in percent.columns])
+        ax.set_yticks(range(len(percent)), [f"{value:g}" for value in percent.index])
+        ax.tick_params(length=0, labelbottom=ax is axes[-1])
+        ax.spines[:].set_visible(True)
+        ax.set_ylabel(f"{method}\n{labels[0]}", linespacing=1.6)
+    top = axes[0].secondary_xaxis("top")
+    top.set_xticks(starts + width / 2, [f"{labels[1]} = {value:g}" for value in blocks], fontsize=10)
+    top.tick_params(length=0)
+    axes[-1].set_xlabel(labels[2])
+
+
+def slopes_within(ax: Axes, table: pd.DataFrame, fit: Fit) -> None:
+    """Draw a few species from across the range of mass, with the fitted lines within and between species.
+
+    `table` has the columns of `datasets.brains`, and the `between` and `within` that `fit` used.
+    """
+    means = table.groupby("species")[["mass", "between", "brain"]].mean().sort_values("mass")
+    shown = means.iloc[np.linspace(1, len(means) - 2, SPECIES_SHOWN).round().astype(int)]
+    rows = table[table["species"].isin(shown.index)]
+    hues = np.array(CYCLE)[shown.index.get_indexer(rows["species"])]
+    ax.scatter(rows["mass"], rows["brain"], 9, hues, alpha=0.55, linewidths=0)
+    params, reach = fit.params, np.array([-110, 110])
+    lines = [np.c_[mass + reach, brain + params["within"] * reach] for mass, _, brain in shown.to_numpy()]
+    ax.add_collection(LineCollection(lines, colors=CYCLE, linewidths=2))
+    overall = means["brain"].mean() + params["between"] * (means["between"] - means["between"].mean())
+    ax.plot(means["mass"], overall, color=TRUTH, label="between species")
+    ax.set(xlim=(200, 1800), ylim=(6, 27), xlabel="Body mass (g)", ylabel="Brain mass (g)")
+    ax.legend(loc="upper left")
+
+
+def estimate_dots(ax: Axes, estimates: pd.DataFrame, truth: Mapping[str, float]) -> None:
+    """Draw each column of `estimates` as a strip of dots, with a bar at its true value."""
+    places = np.arange(estimates.shape[1])
+    spread = places + np.linspace(-0.25, 0.25, len(estimates))[:, None]
+    ax.scatter(spread, estimates, 14, colour("meta"), alpha=0.7, linewidths=0)
+    ax.hlines([truth[name] for name in estimates], places - 0.35, places + 0.35, color=TRUTH, label="truth")
+    ax.set_xticks(places, estimates.columns)
+    ax.set_xlim(-0.6, len(places) - 0.4)
+
+
+def slope_intervals(ax: Axes, limits: pd.DataFrame, truth: Sequence[float]) -> None:
+    """Draw the `lower` and `upper` limits of three slopes, with dashed lines at the first two's `truth`."""
+    rows, hues = np.arange(len(limits)), [BLUE, ORANGE, HIGHLIGHT]
+    ax.vlines(truth, -0.6, len(rows) - 0.4, colors=hues[:2], linestyles="--", linewidth=1)
+    ax.hlines(rows, limits["lower"], limits["upper"], colors=hues, linewidth=2.5)
+    ax.scatter(limits.mean(axis=1), rows, 40, hues)
+    ax.set_yticks(rows, limits.index)
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+
+
+def grid_maps(fig: FigureBase, maps: Mapping[str, ArrayLike], label: str, *, signed: bool = False) -> None:
+    """Draw square grids side by side, on one colour scale. Values run west to east, then south to north.
+
+    With `signed`, positive values are blue and negative ones red.
+    """
+    values = np.array(list(maps.values()), float)
+    side, panels = round(values.shape[1] ** 0.5), fig.subplots(1, len(maps), sharey=True, squeeze=False)[0]
+    norm = CenteredNorm(0, np.abs(values).max()) if signed else Normalize(values.min(), values.max())
+    scale = {"norm": norm, "cmap": SIGNED if signed else None, "extent": (0.5, side + 0.5, 0.5, side + 0.5)}
+    for ax, title, cells in zip(panels, maps, values, strict=True):
+        image = ax.imshow(cells.reshape(side, side), origin="lower", **scale)
+        ax.set(title=title, xlabel="East", xticks=[1, side], yticks=[1, side])
+    panels[0].set_ylabel("North")
+    fig.colorbar(image, cax=panels[-1].inset_axes((1.06, 0, 0.06, 1)), label=label)
