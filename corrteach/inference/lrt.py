@@ -1,22 +1,26 @@
 """The likelihood ratio test, and when two fits may be compared by their likelihoods."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import special
 
 from corrteach.arrays import Floats
+from corrteach.design.groups import RandomTerm
 from corrteach.errors import InputError
 from corrteach.inference.tables import check_fit, health
 from corrteach.models import report
 from corrteach.models.base import printing
+from corrteach.models.base.family import FamilyModel
 from corrteach.models.base.model import Model
 from corrteach.models.glm import FirthModel
 from corrteach.models.results import Fit, Results
 
 AnyResults = TypeVar("AnyResults", bound=Results)
+KNOWN = {"sampling": "sampling variances", "weights": "weights"}
+KNOWN_BY_DEFAULT = {"sampling": 0.0, "weights": 1.0}
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,22 +77,26 @@ def lrt(full: Results, reduced: Results) -> LikelihoodRatioTest:
 
 def likelihood_ratio(full: Results, reduced: Results) -> Floats:
     """The statistic for each data set, NaN where a fit failed. The fits are on equal terms."""
-    null, model = reduced.estimates.llf, full.model
-    if isinstance(model, FirthModel):  # both likelihoods must carry the full model's penalty
-        free = np.isin(model.design.columns, reduced.model.design.columns)
-        if free.sum() < len(reduced.model.design.columns):
-            raise InputError(
-                "With firth=True, the reduced model must be the full one with some terms left out."
-            )
-        with np.errstate(all="ignore"):
-            y = full.responses
-            null = np.concatenate(
-                [model.restricted(y[sets], sets, free).penalised for sets in model.batches(len(y))]
-            )
+    null = _under_full_penalty(full, reduced) if isinstance(full.model, FirthModel) else reduced.estimates.llf
     gain = 2 * (full.estimates.llf - null)
     # Both searches stop a hair short of the top; without this, ties would be broken by that noise.
     statistic = np.where(gain < 1e-6, 0.0, gain)
     return np.where(full.estimates.converged & reduced.estimates.converged, statistic, np.nan)
+
+
+def _under_full_penalty(full: Results, reduced: Results) -> Floats:
+    """The reduced model's log-likelihood, at its own offset, with Firth's penalty for the full model."""
+    design, smaller = full.model.design, reduced.model.design
+    kept = [design.columns.index(name) for name in smaller.columns if name in design.columns]
+    if len(kept) < len(smaller.columns) or (design.X[..., kept] != smaller.X).any():
+        raise InputError("With firth=True, the reduced model must be the full one with some terms left out.")
+    model, y = full.model.with_design(replace(design, offset=smaller.offset)), full.responses
+    assert isinstance(model, FirthModel)
+    free = np.isin(design.columns, smaller.columns)
+    with np.errstate(all="ignore"):
+        return np.concatenate(
+            [model.restricted(y[sets], sets, free).penalised for sets in model.batches(len(y))]
+        )
 
 
 def check_same_data(fits: Sequence[Results]) -> None:
@@ -107,10 +115,12 @@ def check_same_data(fits: Sequence[Results]) -> None:
         if fit.responses.shape != first.responses.shape or not (
             np.array_equal(fit.responses, first.responses, equal_nan=True)
             and np.array_equal(_trials(fit.model), _trials(first.model))
+            and (fit.model.measure == "density" or _same(fit.model, first.model, "weights"))
         ):
             raise InputError(
-                f"The responses of {first.formula} and {fit.formula} differ: another column or transform, or "
-                "other rows, or the rows in another order. Likelihoods of different data cannot be compared."
+                f"The responses of {first.formula} and {fit.formula} differ: another column, transform or "
+                "weights, other rows, or the rows in another order. Likelihoods of different data cannot be "
+                "compared."
             )
         if fit.model.measure != first.model.measure:
             raise InputError(
@@ -152,12 +162,14 @@ def _check_nested(full: Results, reduced: Results) -> None:
             f"and {reduced.formula} has {reduced.n_parameters}. Swap them. If neither holds the other, "
             "use compare."
         )
-    if not _holds_fixed_part(larger, smaller):
-        problem = "has a fixed effect or an offset"
-    elif larger.link is not smaller.link:
+    check_same_precision(full, reduced)
+    check_fixed_part(full, reduced, "Use compare.")
+    if larger.link is not smaller.link:
         problem = "has a link"
     elif not larger.random_keys >= smaller.random_keys:
         problem = f"has a random part ({', '.join(sorted(smaller.random_keys - larger.random_keys))})"
+    elif strays := [term.group for term in smaller.design.random if not _holds_term(larger, term)]:
+        problem = f"has groups or slopes for {strays[0]}"
     elif reason := larger.why_not_nested(smaller):
         raise InputError(f"The models are not nested: {reason}.")
     else:
@@ -167,17 +179,64 @@ def _check_nested(full: Results, reduced: Results) -> None:
     )
 
 
-def _holds_fixed_part(larger: Model, smaller: Model) -> bool:
-    """Whether the larger model's columns span the smaller's, and the difference in their offsets.
+def check_same_precision(full: Results, reduced: Results) -> None:
+    """What is known of each row's precision is no parameter, so no null hypothesis can change it."""
+    for name, what in KNOWN.items():
+        if not _same(full.model, reduced.model, name):
+            raise InputError(
+                f"The models are not nested: {full.formula} and {reduced.formula} have different {what}, or "
+                "only one has any. Fit both with the same function and the same column of them."
+            )
 
-    One irregular blend stands for all the columns, of which a factor can have thousands.
-    """
-    X = smaller.design.X[0]
-    weights = np.random.default_rng(0).uniform(1, 2, X.shape[1]) / np.sqrt(np.einsum("ij,ij->j", X, X))
-    columns = np.array([X @ weights, (smaller.design.offset - larger.design.offset)[0]])
-    predictors = larger.predictors.take(slice(0, 1))
-    left = columns - predictors.linear(predictors.project(columns))
-    return not (np.linalg.norm(left, axis=1) > 1e-7 * np.linalg.norm(columns, axis=1)).any()
+
+def check_fixed_part(full: Results, reduced: Results, advice: str) -> None:
+    """In each data set, the full model's columns span the reduced one's, and the difference in offsets."""
+    larger, smaller = full.model, reduced.model.design
+    for column in (blend(smaller.X), smaller.offset - larger.design.offset):
+        left = column - larger.predictors.linear(larger.predictors.project(column))
+        if (np.linalg.norm(left, axis=1) > 1e-7 * np.linalg.norm(column, axis=1)).any():
+            if max(larger.sets, reduced.model.sets) > 1:
+                advice = "If both have the same predictors, pass them to both refits in data=."
+            raise InputError(
+                f"The models are not nested: {reduced.formula} has a fixed effect or an offset that "
+                f"{full.formula} lacks. {advice}"
+            )
+
+
+def blend(X: Floats) -> Floats:
+    """One irregular blend (sets, rows) to stand for all the columns: a factor can have thousands."""
+    lengths = np.sqrt(np.einsum("sij,sij->sj", X, X))
+    weights = np.random.default_rng(0).uniform(1, 2, X.shape[2]) / np.where(lengths > 0, lengths, 1)
+    return np.einsum("sij,sj->si", X, weights)
+
+
+def known_precision(model: Model) -> dict[str, Floats]:
+    """The rows' sampling variances and prior weights, if the model has any."""
+    return {name: values for name in KNOWN if (values := getattr(model, name, None)) is not None}
+
+
+def family_of(model: Model) -> str:
+    return model.distribution.name if isinstance(model, FamilyModel) else "gaussian"
+
+
+def _same(one: Model, other: Model, name: str) -> bool:
+    first, second = (known_precision(model).get(name, KNOWN_BY_DEFAULT[name]) for model in (one, other))
+    return np.allclose(first, second, rtol=1e-9, atol=0)
+
+
+def _holds_term(model: Model, term: RandomTerm) -> bool:
+    """Whether the model's terms of these names have the same groups and slopes: the tables may differ."""
+    columns = {part.column for part in term.parts}
+    for own in model.design.random:
+        if {part.column for part in own.parts} != columns:
+            continue
+        pairs = len(np.unique(own.codes * len(term.levels) + term.codes))
+        if not pairs == len(np.unique(own.codes)) == len(np.unique(term.codes)):
+            return False
+        for name in set(own.names) & set(term.names):
+            if (own.values[..., own.names.index(name)] != term.values[..., term.names.index(name)]).any():
+                return False
+    return True
 
 
 def _same_fixed_effects(one: Model, other: Model) -> bool:

@@ -1,27 +1,47 @@
 """Tests whose null distribution is simulated: the statistic, the loop that draws it, and the P-value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeGuard
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from corrteach.arguments import check_count, check_flag, nearest_first
-from corrteach.arrays import Floats, Seed
+from corrteach.arrays import Flags, Floats, Seed
 from corrteach.errors import InputError
 from corrteach.inference import runner
 from corrteach.inference.lrt import likelihood_ratio, nested_pair
+from corrteach.inference.tables import health
 from corrteach.models.base import printing
 from corrteach.models.results import Fit, Refits, Results
 
 Measure = Callable[[Refits], Any]
 Data = dict[str, Floats] | None
 MOST_NUMBERS_KEPT = 20_000_000
-TAILS = {"upper": "at least as large", "lower": "at least as small", "both": "at least as far from zero"}
-TURNS: dict[str, Any] = {"upper": np.positive, "lower": np.negative, "both": np.abs}  # extreme becomes large
+TAILS = {"upper": "at least as large", "lower": "at least as small", "both": "at least as far from {}"}
 # Two fits of equivalent data agree only as closely as the search for the optimum does.
 TIE = 1e-6
+# In a separated fit, a coefficient is on its way to infinity if its SE spans this much of the link scale.
+RUNAWAY = 1000
+
+
+def centre_of(values: Floats) -> float:
+    """What "both" tails are measured from: zero if it lies between the quartiles, and else the median."""
+    finite = values[np.isfinite(values)]
+    lower, median, upper = np.quantile(finite, [0.25, 0.5, 0.75]) if len(finite) else np.zeros(3)
+    return 0.0 if lower <= 0 <= upper else float(median)
+
+
+# Each makes the extreme values large.
+TURNS: dict[str, Any] = {
+    "upper": np.positive,
+    "lower": np.negative,
+    "both": lambda x: np.abs(x - centre_of(x)),
+}
 
 
 def check_tail(tail: str) -> None:
@@ -32,8 +52,12 @@ def check_tail(tail: str) -> None:
 def count_extreme(observed: ArrayLike, null: ArrayLike, tail: str) -> Any:
     """How many null draws are as extreme as each observed value. Near ties count, and NaN does not."""
     check_tail(tail)
-    turn = TURNS[tail]
-    values, draws = turn(np.asarray(observed, float)), turn(np.asarray(null, float))
+    values, draws = np.asarray(observed, float), np.asarray(null, float).ravel()
+    if tail == "both":  # one observed value counts as a draw, which keeps its test exact
+        centre = centre_of(draws if values.ndim else np.append(draws, values))
+        values, draws = np.abs(values - centre), np.abs(draws - centre)
+    else:
+        values, draws = TURNS[tail](values), TURNS[tail](draws)
     draws = np.sort(draws[~np.isnan(draws)])
     sizes = np.abs(draws[np.isfinite(draws)])
     scale = np.maximum(
@@ -43,10 +67,42 @@ def count_extreme(observed: ArrayLike, null: ArrayLike, tail: str) -> Any:
 
 
 def simulated_pvalue(observed: ArrayLike, null: ArrayLike, tail: str = "upper") -> Any:
-    """(1 + draws as extreme)/(1 + draws), for one observed value or for many against the same draws."""
-    usable = np.count_nonzero(~np.isnan(np.asarray(null, float)))
-    pvalue = (1 + count_extreme(observed, null, tail)) / (1 + usable)
-    return np.where(np.isnan(np.asarray(observed, float)) | (usable == 0), np.nan, pvalue)[()]
+    """(1 + draws as extreme)/(1 + draws), for one observed value or for many against the same draws.
+
+    `tail` is "upper", "lower", or "both" for values far from zero; if the draws centre elsewhere, far from
+    their median. Where a study returns these P-values, `power` allows for the luck of the draws they share.
+    """
+    values, draws = np.asarray(observed, float), np.asarray(null, float)
+    usable = int(np.count_nonzero(~np.isnan(draws)))
+    pvalue = (1 + count_extreme(values, draws, tail)) / (1 + usable)
+    pvalue = np.where(np.isnan(values) | (usable == 0), np.nan, pvalue)
+    if (pools := _pools.get()) is not None and usable:
+        pool = pools.setdefault((crc32(draws.tobytes()), usable), Pool([], []))
+        pool.observed.extend(values.ravel().tolist())
+        pool.pvalues.extend(pvalue.ravel().tolist())
+    return pvalue[()]
+
+
+class Pool(NamedTuple):
+    """The values that were set against one collection of null draws, and their P-values."""
+
+    observed: list[float]
+    pvalues: list[float]
+
+
+Pools = dict[tuple[int, int], Pool]  # by the checksum and the number of the draws
+_pools: ContextVar[Pools | None] = ContextVar("pools", default=None)
+
+
+@contextmanager
+def recording_pools() -> Iterator[Pools]:
+    """Note each use of `simulated_pvalue` in this block, so that its result can stay a plain array."""
+    pools: Pools = {}
+    token = _pools.set(pools)
+    try:
+        yield pools
+    finally:
+        _pools.reset(token)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -85,10 +141,12 @@ class SimulatedTest(printing.Printed):
 
     def _report(self) -> printing.Report:
         drawn, failed, extreme = len(self.null), self.n_failed, self.n_extreme
+        centre = centre_of(np.append(self.null, self.statistic))
+        beyond = TAILS[self.tail].format(f"their median, {printing.number(centre)}" if centre else "zero")
         facts = [
             f"{self.name} = {printing.number(self.statistic)}, P = {printing.pvalue(self.pvalue)} "
             f"(Monte Carlo SE {printing.number(self.mc_error, 2)})",
-            f"{printing.counted(drawn, 'null data set')}: {extreme:,} {TAILS[self.tail]}, {failed:,} failed, "
+            f"{printing.counted(drawn, 'null data set')}: {extreme:,} {beyond}, {failed:,} failed, "
             f"{self.n_separated:,} separated",
         ]
         notes = list(self.notes)
@@ -111,6 +169,7 @@ class Statistic:
     measure: Callable[[Refits, Data], Any]
     tail: str
     notes: tuple[str, ...] = ()
+    is_pivotal: bool = False  # whether its null distribution hardly depends on the design
 
     def __post_init__(self) -> None:
         check_tail(self.tail)
@@ -153,10 +212,17 @@ def parameters(fit: Results) -> dict[str, Floats]:
     return named
 
 
-def chosen(fit: Fit, statistic: str | Measure, tail: str | None, wald: bool) -> Statistic:
-    """The statistic that the user names, or gives as a function of the refits."""
+def runaways(fits: Results) -> Flags:
+    """Which coefficients of which data sets separation has sent towards infinity."""
+    ranges = np.ptp(fits.model.design.X, axis=1)
+    reach = fits.estimates.bse * np.where(ranges > 0, ranges, 1)
+    return fits.estimates.separated[:, None] & ~(reach < RUNAWAY)
+
+
+def chosen(fit: Fit, statistic: str | Measure, tail: str | None, wald: bool, null: float = 0.0) -> Statistic:
+    """The statistic that the user names, or gives as a function. A coefficient is measured from `null`."""
     columns = fit.model.design.columns
-    if check_flag("wald", wald) and not (isinstance(statistic, str) and statistic in columns):
+    if check_flag("wald", wald) and not is_coefficient(fit, statistic):
         raise InputError(f"wald=True needs the name of a coefficient: {', '.join(columns[:12])}.")
     if callable(statistic):
         name = getattr(statistic, "__name__", "")
@@ -170,11 +236,22 @@ def chosen(fit: Fit, statistic: str | Measure, tail: str | None, wald: bool) -> 
             f"The statistic is one of the model's estimates ({names}) or a function of the "
             f"refits; not {given}."
         )
-    if wald:
-        name = f"Wald statistic of {statistic}"
-        return Statistic(fit, name, lambda refits, _: refits.tvalues[statistic], tail or "both")
-    tail = tail or _natural_tail(fit, statistic)
-    return Statistic(fit, statistic, lambda refits, _: parameters(refits)[statistic], tail)
+    name = f"{statistic} {'−' if null > 0 else '+'} {abs(null):g}" if null else statistic
+    if not wald:
+        tail = tail or _natural_tail(fit, statistic)
+        return Statistic(fit, name, lambda refits, _: parameters(refits)[statistic] - null, tail)
+    j = columns.index(statistic)
+
+    def studentised(refits: Refits, _: Data) -> Floats:
+        # A runaway's SE outgrows it, so the ratio would make the most extreme data look the least so.
+        distance = refits.estimates.params[:, j] - null
+        return distance / np.where(runaways(refits)[:, j], 0, refits.estimates.bse[:, j])
+
+    return Statistic(fit, f"Wald statistic of {name}", studentised, tail or "both", is_pivotal=True)
+
+
+def is_coefficient(fit: Fit, statistic: object) -> TypeGuard[str]:
+    return isinstance(statistic, str) and statistic in fit.model.design.columns
 
 
 def ratio_statistic(full: Fit, reduced: Fit) -> tuple[Statistic, Fit]:
@@ -185,7 +262,7 @@ def ratio_statistic(full: Fit, reduced: Fit) -> tuple[Statistic, Fit]:
         shared = {name: values for name, values in (data or {}).items() if name in reduced.model.design.frame}
         return likelihood_ratio(refits, reduced.refit(refits.responses, data=shared or None))
 
-    return Statistic(full, "likelihood ratio", ratio, "upper", notes), reduced
+    return Statistic(full, "likelihood ratio", ratio, "upper", notes, is_pivotal=True), reduced
 
 
 def simulate_test(
@@ -197,15 +274,19 @@ def simulate_test(
     n: int,
     seed: Seed,
     n_jobs: int | None,
+    others: tuple[Fit, ...] = (),
     own_predictors: bool = False,
 ) -> SimulatedTest:
-    """Set the observed statistic against its values in `n` data sets that `null` simulates or draws."""
+    """Set the observed statistic against its values in `n` data sets that `null` simulates or draws.
+
+    The result carries the health of the statistic's fit, and of any `others` that the test rests on.
+    """
     n, fit = checked_size(n, 2), statistic.fit
     observed = statistic.of(Refits(fit.model, fit.estimates, fit.responses))[0]
     if np.isnan(observed):
         raise InputError(
             f"The data give no {statistic.name} to test: a fit did not converge, or the value is not a "
-            "number. Print the fits, and try a simpler model."
+            f"number. Try a simpler model. {' '.join(health(fit, *others))}".strip()
         )
 
     def task(rng: np.random.Generator, count: int) -> tuple[Floats, int]:
@@ -218,7 +299,7 @@ def simulate_test(
     size = chunk_size(fit, own_predictors=own_predictors)
     draws, separated = zip(*runner.collect(task, n, size, seed, n_jobs), strict=True)
     values = np.concatenate(draws)
-    notes = statistic.notes + (f"Interrupted: {n:,} data sets were asked for.",) * (len(values) < n)
+    notes = (*statistic.notes, *health(fit, *others))
     return SimulatedTest(
         title, statistic.name, float(observed), values, statistic.tail, formulas, sum(separated), notes
     )

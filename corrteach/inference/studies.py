@@ -1,10 +1,12 @@
 """Power: how often each method rejects, over a grid of true parameters."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,8 +16,24 @@ from corrteach.arguments import check_count
 from corrteach.arrays import Floats, Ints, Seed
 from corrteach.errors import InputError
 from corrteach.inference import runner
+from corrteach.inference.simulated import Pools, recording_pools
 
 COLUMNS = ("method", "power", "se", "lower", "upper", "n_sims", "failed")
+Z = float(special.ndtri(0.975))
+
+
+class Pooled(NamedTuple):
+    """What lies behind a method's simulated P-values."""
+
+    null: tuple[int, int]  # the checksum and the number of the draws
+    observed: Floats
+
+
+class Chunk(NamedTuple):
+    """The results of one call of a study, by method."""
+
+    pvalues: dict[Any, Floats]
+    pooled: dict[Any, Pooled]
 
 
 def power(
@@ -37,8 +55,13 @@ def power(
         ct.power(study, n_sims=2000, seed=1, b1=[0, 0.5, 1])
 
     The study gets at most `chunk_size` data sets at a time, and returns each method's P-values, NaN where it
-    has none. The table has a row for each grid point and method: the `power` among the data sets with a
-    P-value, its Monte Carlo `se` and 95% Wilson limits, and how many of the `n_sims` `failed` to give one.
+    has none. A P-value rejects if it is `significance` or less. The table has a row for each grid point and
+    method: the `power` among the data sets with a P-value, its Monte Carlo `se` and 95% limits, and how many
+    of the `n_sims` `failed` to give one.
+
+    The limits are Wilson's. For P-values straight from `simulated_pvalue`, they and `se` also allow for the
+    luck of the null draws that data sets share. A chunk that repeats another, because the study has a seed of
+    its own, counts once.
 
     `n_jobs=-1` uses every core, and `joblib.parallel_config(backend="dask")` a cluster; the numbers are the
     same. Interrupting a long study returns the table so far, with a warning.
@@ -53,22 +76,89 @@ def power(
     check_signature(study, "study", ["rng", "n_sims"], grid, "the grid")
     axes = [_values(name, given) for name, given in grid.items()]
     points = [dict(zip(grid, values, strict=True)) for values in product(*axes)]
-    totals: list[dict[Any, Ints]] = [{} for _ in points]
+    tallies = [Tally(significance) for _ in points]
 
-    def keep(point: int, counts: dict[Any, Ints]) -> None:
-        totals[point] = totals[point] | {
-            method: totals[point].get(method, 0) + counts[method] for method in counts
-        }
+    def keep(point: int, chunk: Chunk) -> None:
+        tallies[point].add(chunk)
 
-    tasks = [partial(_count, study, point, significance) for point in points]
+    tasks = [partial(_chunk, study, point) for point in points]
     runner.run(tasks, keep, n=n_sims, chunk_size=chunk_size, seed=seed, n_jobs=n_jobs)
+    if any(tally.repeats for tally in tallies):
+        warnings.warn(
+            "The study gave the same results for one chunk of data sets after another, so the repeats were "
+            "not counted: see the column n_sims. Draw the data with the study's rng, as in "
+            "simulate(n_sims, seed=rng), and not with a fixed seed.",
+            stacklevel=2,
+        )
     table = pd.DataFrame(
-        [{**point, "method": method} for point, total in zip(points, totals, strict=True) for method in total]
+        {**point, "method": method, **rejections.rates()}
+        for point, tally in zip(points, tallies, strict=True)
+        for method, rejections in tally.methods.items()
     )
-    rejected, failed, run = np.array([counts for total in totals for counts in total.values()]).T
-    table = table.assign(**_rates(rejected, run - failed), n_sims=run, failed=failed)
     table.attrs["significance"] = significance
     return table
+
+
+@dataclass
+class Rejections:
+    """The counts for one method at one grid point."""
+
+    rejected: int = 0
+    failed: int = 0
+    run: int = 0
+    # For each shared null: the rejections lost and gained, had its draws been as high or as low as is likely.
+    swings: dict[tuple[int, int], Ints] = field(default_factory=dict)
+
+    def add(self, pvalues: Floats, significance: float, pooled: Pooled | None) -> None:
+        thresholds = np.full(3, significance) if pooled is None else _thresholds(significance, pooled.null[1])
+        counts = (pvalues[:, None] <= thresholds * (1 + 1e-12)).sum(0)  # P = 1/10 rejects at 1 − 0.9
+        self.rejected += int(counts[1])
+        self.failed += int(np.isnan(pvalues).sum())
+        self.run += len(pvalues)
+        if pooled is not None:
+            self.swings[pooled.null] = self.swings.get(pooled.null, 0) + np.diff(counts)
+
+    def rates(self) -> dict[str, float]:
+        """Wilson's limits keep a width at rates of 0 and 1, where ± 2 SE has none.
+
+        The errors of independent nulls add to them, and to each other, in squares (Zou and Donner 2008).
+        """
+        n = (self.run - self.failed) or np.nan
+        rate, centre = self.rejected / n, (self.rejected + Z**2 / 2) / (n + Z**2)
+        reach = Z * np.sqrt(self.rejected * (1 - rate) + Z**2 / 4) / (n + Z**2)
+        down, up = np.linalg.norm([[0, 0], *self.swings.values()], axis=0) / n
+        return {
+            "power": rate,
+            "se": np.hypot(np.sqrt(rate * (1 - rate) / n), (down + up) / (2 * Z)),
+            "lower": np.maximum(rate - np.hypot(rate - centre + reach, down), 0),
+            "upper": np.minimum(rate + np.hypot(centre + reach - rate, up), 1),
+            "n_sims": self.run,
+            "failed": self.failed,
+        }
+
+
+@dataclass
+class Tally:
+    """The results at one grid point, without the chunks that repeat an earlier one."""
+
+    significance: float
+    methods: dict[Any, Rejections] = field(default_factory=dict)
+    repeats: int = 0
+    # The first chunk of each size. A fixed seed need not give the same data sets at two sizes.
+    firsts: dict[int, list[Floats]] = field(default_factory=dict)
+
+    def add(self, chunk: Chunk) -> None:
+        results = [*chunk.pvalues.values(), *(pooled.observed for pooled in chunk.pooled.values())]
+        if any(
+            _repeats(*pair) for first in self.firsts.values() for pair in zip(results, first, strict=False)
+        ):
+            self.repeats += 1
+            return
+        self.firsts.setdefault(len(results[0]), results)
+        for method, pvalues in chunk.pvalues.items():
+            self.methods.setdefault(method, Rejections()).add(
+                pvalues, self.significance, chunk.pooled.get(method)
+            )
 
 
 def check_signature(
@@ -95,23 +185,25 @@ def _values(name: str, given: Any) -> list[Any]:
     return values
 
 
-def _count(
-    study: Callable[..., Any],
-    point: dict[str, Any],
-    significance: float,
-    rng: np.random.Generator,
-    count: int,
-) -> dict[Any, Ints]:
-    """For each method, the data sets rejected, failed and run. Only these leave a worker."""
-    result = study(rng, count, **point)
+def _chunk(study: Callable[..., Any], point: dict[str, Any], rng: np.random.Generator, count: int) -> Chunk:
+    with recording_pools() as pools:
+        result = study(rng, count, **point)
     methods = result if isinstance(result, Mapping | pd.DataFrame) else {"test": result}
-    counts = {}
-    for method, given in methods.items():
-        pvalues = _checked_pvalues(method, given, count)
-        counts[method] = np.array([(pvalues < significance).sum(), np.isnan(pvalues).sum(), count])
-    if not counts:
+    pvalues = {method: _checked_pvalues(method, given, count) for method, given in methods.items()}
+    if not pvalues:
         raise InputError('The study returned no method. End it with: return {"name": pvalues}')
-    return counts
+    pooled = {method: found for method in pvalues if (found := _pooled(pvalues[method], pools))}
+    return Chunk(pvalues, pooled)
+
+
+def _pooled(pvalues: Floats, pools: Pools) -> Pooled | None:
+    """The null draws that all these P-values came from, if any. The study may have blanked some since."""
+    for null, pool in pools.items():
+        if len(pool.pvalues) % len(pvalues) == 0:
+            observed, made = (np.reshape(values, (-1, len(pvalues))) for values in pool)
+            if (matches := ((made == pvalues) | np.isnan(pvalues)).all(1)).any():
+                return Pooled(null, observed[matches.argmax()])
+    return None
 
 
 def _checked_pvalues(method: Any, given: Any, count: int) -> Floats:
@@ -123,22 +215,27 @@ def _checked_pvalues(method: Any, given: Any, count: int) -> Floats:
     elif (values < 0).any() or (values > 1).any():
         found = f"numbers from {np.nanmin(values):g} to {np.nanmax(values):g}"
     else:
-        return values
+        return values.astype(float)  # a copy, since a study may fill one array again and again
     raise InputError(
         f"The study must return one P-value for each of its n_sims data sets, as in "
         f'{{"Wald": fits.pvalues["x"]}}. For {method!r} it gave {found}.'
     )
 
 
-def _rates(rejected: Ints, tested: Ints) -> dict[str, Floats]:
-    """Wilson's limits keep a width at rates of 0 and 1, where ± 2 SE has none."""
-    n, z = np.where(tested > 0, tested, np.nan), special.ndtri(0.975)
-    rate = rejected / n
-    centre = (rejected + z**2 / 2) / (n + z**2)
-    reach = z * np.sqrt(rejected * (1 - rate) + z**2 / 4) / (n + z**2)
-    return {
-        "power": rate,
-        "se": np.sqrt(rate * (1 - rate) / n),
-        "lower": np.clip(centre - reach, 0, rate),
-        "upper": np.clip(centre + reach, rate, 1),
-    }
+def _thresholds(significance: float, draws: int) -> Floats:
+    """95% limits for the simulated P-value of a statistic whose true P-value is `significance`.
+
+    The number of draws beyond that statistic is binomial.
+    """
+    beyond = np.searchsorted(special.bdtr(np.arange(draws + 1), draws, significance), [0.025, 0.975])
+    lower, upper = (beyond + np.array([0, 1])) / (draws + 1)
+    return np.array([min(lower, significance), significance, max(upper, significance)])
+
+
+def _repeats(values: Floats, earlier: Floats) -> bool:
+    """Whether two chunks agree more than chance allows. It allows a lot where the values are few or tied."""
+    shared = min(len(values), len(earlier))
+    if not np.array_equal(values[:shared], earlier[:shared], equal_nan=True):
+        return False
+    shares = np.unique(values[:shared], return_counts=True)[1] / shared
+    return len(shares) > 4 and (shares @ shares) ** shared < 1e-9
