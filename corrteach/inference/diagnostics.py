@@ -4,7 +4,7 @@ Each has its picture in `ct.plot`: `normal_qq`, `scale_location` and `quantile_r
 `null_distribution` takes the result of `dispersion` or `zeros`.
 """
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from corrteach.arguments import generator
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
 from corrteach.inference import runner
+from corrteach.inference.lrt import family_of, known_precision
 from corrteach.inference.simulated import (
     SimulatedTest,
     Statistic,
@@ -22,11 +23,8 @@ from corrteach.inference.simulated import (
     chunk_size,
     simulate_test,
 )
-from corrteach.inference.tables import check_fit
+from corrteach.inference.tables import check_fit, health
 from corrteach.inference.whitening import whitened
-from corrteach.models.base import printing
-from corrteach.models.base.family import FamilyModel
-from corrteach.models.lm import LinearModel
 from corrteach.models.results import Fit, Results
 
 
@@ -40,11 +38,11 @@ def residuals(fit: Fit, *, seed: Seed = 0) -> pd.Series:
     """
     check_fit(fit, "residuals")
     model, estimates = fit.model, fit.estimates
-    if isinstance(model, FamilyModel):
-        if not model.distribution.quasi:
-            return special.ndtri(quantile_residuals(fit, seed=seed)).rename("residual")
+    if (family := family_of(model)) and family.quasi:
         values = pearson(fit)[0] / np.sqrt(estimates.theta["dispersion"])
-    elif isinstance(model, LinearModel):
+    elif family:
+        values = special.ndtri(quantile_residuals(fit, seed=seed).to_numpy())
+    elif _is_ordinary(fit):
         # Sparse, since a factor of many levels would cost rows × levels².
         X, covariance = sparse.csr_array(model.design.X[0]), estimates.matrices["covariance"][0]
         variance = estimates.variances["residual"] - X.multiply(X @ covariance).sum(1)
@@ -53,7 +51,19 @@ def residuals(fit: Fit, *, seed: Seed = 0) -> pd.Series:
         values = fit.resid.to_numpy() / np.sqrt(variance)
     else:
         values = whitened(fit)
-    return pd.Series(values, model.design.index, name="residual")
+    return _by_row(fit, values, "residual")
+
+
+def _is_ordinary(fit: Fit) -> bool:
+    """Whether a Gaussian model has independent rows of one variance."""
+    has_more = fit.model.random_keys or fit.estimates.theta or known_precision(fit.model)
+    return list(fit.estimates.variances) == ["residual"] and not has_more
+
+
+def _by_row(fit: Fit, values: Floats, name: str) -> pd.Series:
+    series = pd.Series(values, fit.model.design.index, name=name)
+    series.attrs["notes"] = health(fit)
+    return series
 
 
 def quantile_residuals(fit: Fit, n: int = 1000, seed: Seed = None) -> pd.Series:
@@ -64,15 +74,20 @@ def quantile_residuals(fit: Fit, n: int = 1000, seed: Seed = None) -> pd.Series:
     give the normal probabilities of their `residuals`.
     """
     check_fit(fit, "quantile_residuals")
-    if not isinstance(fit.model, FamilyModel):
-        return special.ndtr(residuals(fit)).rename("quantile")
-    y, rng = fit.responses, generator(seed)
-    parts = _simulated(
-        fit, lambda new: np.array([(new < y).sum(0), (new == y).sum(0), (new > y).sum(0)]), n, rng
-    )
-    below, tied, above = np.sum(parts, axis=0)
-    place = (below + rng.random(fit.nobs) * (tied + 1)) / (below + tied + above + 1)
-    return pd.Series(place, fit.model.design.index, name="quantile")
+    if family_of(fit.model) is None:
+        return _by_row(fit, special.ndtr(residuals(fit).to_numpy()), "quantile")
+    y, rng, counts = fit.responses, generator(seed), np.zeros((3, fit.nobs))
+
+    def task(rng: np.random.Generator, count: int) -> Floats:
+        new = fit.simulate(count, seed=rng)
+        return np.array([(new < y).sum(0), (new == y).sum(0), (new > y).sum(0)])
+
+    def keep(_: int, part: Floats) -> None:
+        counts[:] += part
+
+    runner.run([task], keep, n=checked_size(n, 1), chunk_size=chunk_size(fit), seed=rng, n_jobs=None)
+    below, tied, above = counts
+    return _by_row(fit, (below + rng.random(fit.nobs) * (tied + 1)) / (below + tied + above + 1), "quantile")
 
 
 def dispersion(
@@ -88,7 +103,7 @@ def dispersion(
     spare = fit.nobs - len(fit.model.design.columns)
     if spare < 1:
         raise InputError(f"{fit.formula} has a coefficient for every row, and so no residuals to check.")
-    if isinstance(fit.model, FamilyModel) and fit.model.is_binary:
+    if getattr(fit.model, "is_binary", False):
         raise InputError(
             "A single 0 or 1 cannot be overdispersed: its mean fixes its variance. Sum the rows of each "
             "group into cbind(successes, failures), or test a random effect with bootstrap_lrt."
@@ -104,12 +119,14 @@ def zeros(fit: Fit, n: int = 1000, seed: Seed = None, *, tail: str = "upper") ->
     The fit has already adapted to the zeros in the data, so the P-value errs on the large side.
     """
     _check_counts(fit, "zeros", tail)
-    null = np.concatenate(_simulated(fit, lambda new: (new == 0).sum(1), n, seed)).astype(float)
+
+    def task(rng: np.random.Generator, count: int) -> Floats:
+        return (fit.simulate(count, seed=rng) == 0).sum(1, dtype=float)
+
+    null = np.concatenate(runner.collect(task, checked_size(n, 1), chunk_size(fit), seed))
     observed = int((fit.responses == 0).sum())
-    note = f"The data have {printing.counted(observed, 'zero')}, and the model expects {null.mean():.1f}."
-    return SimulatedTest(
-        "Zeros against expectation", "zeros", observed, null, tail, (fit.formula,), notes=(note,)
-    )
+    notes = (f"Zeros in the data: {observed:,}. The model expects {null.mean():.1f}.", *health(fit))
+    return SimulatedTest("Zeros against expectation", "zeros", observed, null, tail, (fit.formula,), notes=notes)
 
 
 def _check_counts(fit: Fit, caller: str, tail: str) -> None:
@@ -122,15 +139,8 @@ def _check_counts(fit: Fit, caller: str, tail: str) -> None:
         )
 
 
-def _simulated(fit: Fit, measure: Callable[[Floats], Floats], n: int, seed: Seed) -> list[Floats]:
-    """A measure of each chunk of `n` simulated data sets."""
-    return runner.collect(
-        lambda rng, count: measure(fit.simulate(count, seed=rng)), checked_size(n, 1), chunk_size(fit), seed
-    )
-
-
 def pearson(fits: Results) -> Floats:
     """Each residual over the standard deviation that the family gives its mean, as (data sets, rows)."""
-    assert isinstance(fits.model, FamilyModel)
+    model: Any = fits.model
     mean = np.atleast_2d(fits.fittedvalues.to_numpy())
-    return fits.model.family_at(fits.estimates).pearson(mean, fits.responses)
+    return model.family_at(fits.estimates).pearson(mean, fits.responses)

@@ -13,9 +13,7 @@ from corrteach.errors import InputError
 from corrteach.inference.tables import check_fit, health
 from corrteach.models import report
 from corrteach.models.base import printing
-from corrteach.models.base.family import FamilyModel
 from corrteach.models.base.model import Model
-from corrteach.models.glm import FirthModel
 from corrteach.models.results import Fit, Results
 
 AnyResults = TypeVar("AnyResults", bound=Results)
@@ -77,7 +75,8 @@ def lrt(full: Results, reduced: Results) -> LikelihoodRatioTest:
 
 def likelihood_ratio(full: Results, reduced: Results) -> Floats:
     """The statistic for each data set, NaN where a fit failed. The fits are on equal terms."""
-    null = _under_full_penalty(full, reduced) if isinstance(full.model, FirthModel) else reduced.estimates.llf
+    is_penalised = full.model.measure.startswith("penalised")
+    null = _under_full_penalty(full, reduced) if is_penalised else reduced.estimates.llf
     gain = 2 * (full.estimates.llf - null)
     # Both searches stop a hair short of the top; without this, ties would be broken by that noise.
     statistic = np.where(gain < 1e-6, 0.0, gain)
@@ -90,9 +89,8 @@ def _under_full_penalty(full: Results, reduced: Results) -> Floats:
     kept = [design.columns.index(name) for name in smaller.columns if name in design.columns]
     if len(kept) < len(smaller.columns) or (design.X[..., kept] != smaller.X).any():
         raise InputError("With firth=True, the reduced model must be the full one with some terms left out.")
-    model, y = full.model.with_design(replace(design, offset=smaller.offset)), full.responses
-    assert isinstance(model, FirthModel)
-    free = np.isin(design.columns, smaller.columns)
+    model: Any = full.model.with_design(replace(design, offset=smaller.offset))
+    y, free = full.responses, np.isin(design.columns, smaller.columns)
     with np.errstate(all="ignore"):
         return np.concatenate(
             [model.restricted(y[sets], sets, free).penalised for sets in model.batches(len(y))]
@@ -215,8 +213,9 @@ def known_precision(model: Model) -> dict[str, Floats]:
     return {name: values for name in KNOWN if (values := getattr(model, name, None)) is not None}
 
 
-def family_of(model: Model) -> str:
-    return model.distribution.name if isinstance(model, FamilyModel) else "gaussian"
+def family_of(model: Model) -> Any:
+    """The family of a GLM or GLMM, and None for any other model."""
+    return getattr(model, "distribution", None)
 
 
 def _same(one: Model, other: Model, name: str) -> bool:

@@ -80,11 +80,9 @@ def permutation_test(
         measured = chosen(fit, statistic, tail, wald=True)
     if exact:  # shuffling a predictor would pair the same values
         shuffled, draw = shuffle or design.response, _shuffling(np.zeros(fit.nobs), design.y, groups)
-    elif family_of(model) == "gaussian" and not unequal:
-        shuffled, draw = (
-            f"residuals of {design.response}",
-            _shuffling(*_split(design.y, null, groups), groups),
-        )
+    elif family_of(model) is None and not unequal:
+        shuffled = f"residuals of {design.response}"
+        draw = _shuffling(*_split(design.y, null, groups), groups)
     else:
         obstacle = unequal or "offsets or values of other predictors"
         shuffled = _predictor_to_shuffle(design, null, tested, shuffle, obstacle)

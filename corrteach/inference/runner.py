@@ -3,11 +3,9 @@
 Each chunk has a random stream of its own, named by its place in the work and not by who runs it.
 """
 
-import os
-import time
-import warnings
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from numbers import Integral
@@ -18,10 +16,10 @@ import numpy as np
 from corrteach.arguments import generator
 from corrteach.arrays import Seed
 from corrteach.errors import InputError
+from corrteach.notebook import progress
 from corrteach.solvers.threads import one_blas_thread
 
 Task = Callable[[np.random.Generator, int], Any]  # simulates this many data sets
-LONG_SECONDS = 2.0
 
 _embedded = ContextVar("embedded", default=False)
 is_embedded = _embedded.get
@@ -31,7 +29,7 @@ is_embedded = _embedded.get
 def embedded() -> Iterator[None]:
     """Simulations in this block are part of something larger, such as a study or a slider's picture.
 
-    They show no progress bar, and leave an interrupt to whatever called them.
+    They show no progress bar, and start no workers unless asked.
     """
     token = _embedded.set(True)
     try:
@@ -51,8 +49,7 @@ def run(
 ) -> None:
     """Run each task on `n` data sets, and pass each chunk's result, in order, to `keep(task number, result)`.
 
-    The tasks take turns, so all are equally far on at any moment. If long work is interrupted, this returns
-    with a warning, and what was kept stands. Short work raises as usual, so a loop of it can be stopped.
+    The tasks take turns, so all are equally far on at any moment.
     """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs is the number of processes, or -1 for one on every core; not {n_jobs!r}.")
@@ -63,27 +60,13 @@ def run(
         for piece in range(pieces)
         for number, task in enumerate(tasks)
     )
-    started, done, bar = time.monotonic(), 0, None
-
-    def is_long() -> bool:
-        return time.monotonic() - started >= LONG_SECONDS and not is_embedded()
-
-    with ExitStack() as stack:
-        results = stack.enter_context(closing(_results(chunks, n_jobs)))
-        try:
-            for number, count, result in results:
-                keep(number, result)
-                done += count
-                if bar is not None:
-                    bar.update(count)
-                elif done < total and is_long() and os.environ.get("CORRTEACH_STATIC") != "1":
-                    bar = stack.enter_context(_progress_bar(done, total))
-        except KeyboardInterrupt:
-            if not (done and is_long()):
-                raise
-            warnings.warn(
-                f"Interrupted: the result holds only the first {done:,} of {total:,} data sets.", stacklevel=3
-            )
+    with (
+        closing(_results(chunks, n_jobs)) as results,
+        progress(total, "data sets", shown=not is_embedded()) as advance,
+    ):
+        for number, count, result in results:
+            keep(number, result)
+            advance(count)
 
 
 def collect(task: Task, n: int, chunk_size: int, seed: Seed, n_jobs: int | None = None) -> list[Any]:
@@ -94,7 +77,8 @@ def collect(task: Task, n: int, chunk_size: int, seed: Seed, n_jobs: int | None 
 
 
 def _results(chunks: Iterator[Callable[[], Any]], n_jobs: int | None) -> Any:
-    if n_jobs is None and is_embedded():  # the study around it has the workers
+    # A study around this one has the workers; and without joblib, nobody can have chosen a backend.
+    if n_jobs == 1 or (n_jobs is None and (is_embedded() or "joblib" not in sys.modules)):
         return (chunk() for chunk in chunks)
     from joblib import Parallel, delayed  # slow to import
 
@@ -105,10 +89,3 @@ def _chunk(task: Task, number: int, count: int, entropy: list[int], piece: int) 
     rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(number, piece)))
     with embedded(), one_blas_thread():
         return number, count, task(rng, count)
-
-
-def _progress_bar(done: int, total: int) -> Any:
-    """A widget in a notebook, a line in a terminal, and nothing in a log file."""
-    from tqdm.auto import tqdm
-
-    return tqdm(initial=done, total=total, unit=" data sets", leave=False, disable=None)

@@ -64,7 +64,8 @@ def power(
     its own, counts once.
 
     `n_jobs=-1` uses every core, and `joblib.parallel_config(backend="dask")` a cluster; the numbers are the
-    same. Interrupting a long study returns the table so far, with a warning.
+    same. An interrupt stops the study and whatever follows it, and leaves the table so far in
+    `ct.power.so_far`.
     """
     n_sims, chunk_size = check_count("n_sims", n_sims, 1), check_count("chunk_size", chunk_size, 1)
     if not (isinstance(significance, float) and 0 < significance < 1):
@@ -82,7 +83,13 @@ def power(
         tallies[point].add(chunk)
 
     tasks = [partial(_chunk, study, point) for point in points]
-    runner.run(tasks, keep, n=n_sims, chunk_size=chunk_size, seed=seed, n_jobs=n_jobs)
+    try:
+        runner.run(tasks, keep, n=n_sims, chunk_size=chunk_size, seed=seed, n_jobs=n_jobs)
+    except KeyboardInterrupt:
+        if runner.is_embedded() or not tallies[0].methods:
+            raise
+        power.so_far = _table(points, tallies)  # type: ignore[attr-defined]
+        raise KeyboardInterrupt("The study was stopped. Its table so far is ct.power.so_far.") from None
     if any(tally.repeats for tally in tallies):
         warnings.warn(
             "The study gave the same results for one chunk of data sets after another, so the repeats were "
@@ -90,12 +97,16 @@ def power(
             "simulate(n_sims, seed=rng), and not with a fixed seed.",
             stacklevel=2,
         )
+    return _table(points, tallies)
+
+
+def _table(points: list[dict[str, Any]], tallies: list["Tally"]) -> pd.DataFrame:
     table = pd.DataFrame(
         {**point, "method": method, **rejections.rates()}
         for point, tally in zip(points, tallies, strict=True)
         for method, rejections in tally.methods.items()
     )
-    table.attrs["significance"] = significance
+    table.attrs["significance"] = tallies[0].significance
     return table
 
 

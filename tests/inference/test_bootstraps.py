@@ -83,7 +83,8 @@ def test_the_statistic_can_be_a_function_of_the_refits(lines):
     def doubled(fits):
         return 2 * fits.params["x"]
 
-    named, function = (ct.bootstrap_test(*lines, statistic, 200, seed=1) for statistic in ("x", doubled))
+    named = ct.bootstrap_test(*lines, "x", 200, seed=1, wald=False)
+    function = ct.bootstrap_test(*lines, doubled, 200, seed=1)
     np.testing.assert_array_equal(function.null, 2 * named.null)
     assert (function.name, function.pvalue) == ("doubled", named.pvalue)
 
@@ -161,3 +162,74 @@ def test_memory_does_not_grow_with_the_data_sets():
 def test_refusals(lines, call, words):
     with pytest.raises(ct.InputError, match=words):
         call(*lines)
+
+
+def test_a_coefficient_is_measured_from_the_value_that_the_null_model_gives_it():
+    table = TABLE.assign(y=2 * TABLE["x"] + 0.1 * TABLE["w"])
+    fit = ct.lm("y ~ x", table)
+    for value, offset in ((1, "x"), (2, "2 * x")):
+        test = ct.bootstrap_test(fit, ct.lm(f"y ~ offset({offset})", table), "x", 199, seed=1)
+        assert test.statistic == pytest.approx((fit.params["x"] - value) / fit.bse["x"])
+        assert test.name == f"Wald statistic of x − {value}"
+        assert (test.pvalue < 0.01) == (value == 1)
+
+
+def test_a_huge_effect_among_four_groups_is_found():
+    tank, rng = np.repeat(np.arange(4), 8), np.random.default_rng(1)
+    for _ in range(5):
+        y = 20 * (tank % 2) + rng.normal(size=4)[tank] + rng.normal(size=32)
+        fits = (ct.lmm(f"y ~ {x} + (1|g)", {"g": tank, "x": tank % 2, "y": y}) for x in ("x", "1"))
+        assert ct.bootstrap_test(*fits, "x", 199, rng).pvalue < 0.05
+
+
+def test_a_null_model_must_be_the_full_one_without_the_coefficient():
+    with pytest.raises(ct.InputError, match=r"also leaves out 1\|g"):
+        ct.bootstrap_test(ct.lmm("y ~ x + (1|g)", TABLE), ct.lm("y ~ 1", TABLE), "x")
+    with pytest.raises(ct.InputError, match="not nested"):
+        ct.bootstrap_test(ct.lm("y ~ x", TABLE), ct.lm("y ~ w", TABLE), "x")
+    with pytest.raises(ct.InputError, match="estimates x too"):
+        ct.bootstrap_test(ct.lm("y ~ x + w", TABLE), ct.lm("y ~ I(x + w)", TABLE), "x")
+
+
+def test_firths_test_against_an_offset_is_the_test_of_the_difference():
+    def firth(formula):
+        return ct.glm(formula, TABLE, "poisson", firth=True)
+
+    test = ct.lrt(firth("count ~ x"), firth("count ~ offset(x)"))
+    assert test.pvalue == pytest.approx(firth("count ~ x + offset(x)").pvalues["x"], rel=1e-5)
+
+
+@pytest.mark.parametrize("test", [ct.lrt, ct.bootstrap_lrt, lambda *fits: ct.bootstrap_test(*fits, "x")])
+def test_models_with_other_sampling_variances_are_not_nested(test):
+    reduced = ct.meta("y ~ 1", TABLE.assign(v=2.0), vi="v", residual=False)
+    for full in (ct.meta("y ~ x", TABLE.assign(v=0.5), vi="v"), ct.lm("y ~ x", TABLE)):
+        with pytest.raises(ct.InputError, match="different sampling variances"):
+            test(full, reduced)
+
+
+def test_a_real_group_is_not_predicted_from_simulated_ones():
+    fit = ct.lmm("y ~ x + (1|g)", TABLE)
+    boot, new = ct.bootstrap(fit, 400, seed=1), TABLE[:1]
+    with pytest.raises(ct.InputError, match='fit.predict\\(new, interval="confidence"\\)'):
+        boot.predict(new)
+    typical = boot.predict(new, random=False)
+    assert typical.mean().item() == pytest.approx(fit.predict(new, random=False).item(), abs=0.08)
+    assert typical.equals(boot.predict(new[["x"]]))
+
+
+def test_every_result_carries_the_health_of_its_fit_and_percentiles_are_called_so():
+    table = TABLE.assign(y=TABLE["y"] - TABLE.groupby("g")["y"].transform("mean"))
+    fit, reduced = ct.lmm("y ~ x + (1|g)", table), ct.lmm("y ~ (1|g)", table)
+    boot = ct.bootstrap(fit, 20, seed=1)
+    assert fit.health
+    for result in (boot, boot.summary(), boot.conf_int()):
+        assert "percentiles" in repr(result)
+        assert " ".join(fit.health[0].split()) in " ".join(repr(result).split())
+    for result in (
+        ct.lrt(fit, reduced),
+        ct.bootstrap_lrt(fit, reduced, 20, seed=1),
+        ct.bootstrap_test(fit, reduced, "x", 20, seed=1),
+        ct.permutation_test(fit, "x", 20, seed=1, within="g"),
+    ):
+        assert any(fit.health[0] in note for note in result.notes)
+    assert ct.checks.residuals(fit).attrs["notes"] == tuple(fit.health)

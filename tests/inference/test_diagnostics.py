@@ -1,5 +1,7 @@
 """Model checks: whitening against dense matrices, and simulated checks of right and wrong models."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,3 +100,13 @@ def test_checks_that_mean_nothing_are_refused(d):
         ct.checks.dispersion(ct.glm("I(over > 2) ~ x", d, "binomial"))
     with pytest.raises(ct.InputError, match="nothing to simulate"):
         ct.checks.dispersion(ct.glm("over ~ x", d, "quasipoisson"))
+
+
+def test_residuals_take_memory_for_the_rows_and_not_for_the_simulations():
+    rng = np.random.default_rng(1)
+    fit = ct.glm("y ~ x", {"x": rng.normal(size=20_000), "y": rng.binomial(1, 0.4, 20_000)}, "binomial")
+    tracemalloc.start()
+    ct.checks.residuals(fit)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6

@@ -58,7 +58,8 @@ def test_a_variance_is_tested_by_shuffling_across_groups():
     ("model", "formula", "options", "words"),
     [
         (ct.lmm, "y ~ x + (1|g)", {}, "correlated even if"),
-        (ct.lm, "y ~ x + offset(w)", {}, "different offsets"),
+        (ct.lmm, "y ~ x + (x|g)", {"within": "g"}, r"correlated even if .*x\|g"),
+        (ct.lm, "y ~ x + w", {"shuffle": "w"}, "Shuffling w does not test x"),
         (ct.lm, "y ~ x + g", {"shuffle": "g"}, "g cannot be shuffled"),
         (ct.lm, "y ~ x", {"shuffle": "z"}, "z cannot be shuffled"),
         (ct.lm, "y ~ x", {"within": "g"}, "pass the column itself"),
@@ -70,3 +71,46 @@ def test_a_variance_is_tested_by_shuffling_across_groups():
 def test_refusals(model, formula, options, words):
     with pytest.raises(ct.InputError, match=words):
         ct.permutation_test(model(formula, TABLE), "x", **options)
+
+
+GROUP = np.repeat(np.arange(10), 6)
+
+
+def beside_a_covariate(rng):
+    z = rng.normal(size=60)
+    table = {"g": GROUP, "z": z, "x": 0.9 * z + 0.44 * rng.normal(size=60)}
+    return table | {"y": 2 * z + rng.exponential(size=60), "count": rng.poisson(np.exp(1 + 0.7 * z))}
+
+
+@pytest.mark.parametrize(
+    ("fit_to", "statistic", "options"),
+    [
+        (lambda d: ct.lm("y ~ x + z", d), "x", {"shuffle": "x"}),
+        (lambda d: ct.lm("y ~ x + z", d), lambda fits: fits.params["x"], {"shuffle": "x"}),
+        (lambda d: ct.glm("count ~ x + z", d, "poisson"), "x", {}),
+    ],
+)
+def test_it_holds_its_level_beside_a_correlated_covariate(fit_to, statistic, options):
+    rng = np.random.default_rng(1)
+    tests = [ct.permutation_test(fit_to(beside_a_covariate(rng)), statistic, 19, rng, **options) for _ in range(200)]
+    assert abs(np.mean([test.pvalue <= 0.05 for test in tests]) - 0.05) < margin(0.05, 200)
+
+
+def test_an_offset_stays_with_its_row():
+    with_offset = ct.lm("y ~ x + offset(w)", TABLE)
+    subtracted = ct.lm("y ~ x", TABLE.assign(y=TABLE["y"] - TABLE["w"]))
+    tests = [ct.permutation_test(fit, "x", 200, seed=1, wald=True) for fit in (with_offset, subtracted)]
+    np.testing.assert_allclose(tests[0].null, tests[1].null)
+
+
+def test_the_model_decides_what_may_be_mixed_however_the_call_is_spelt():
+    table = grouped_table(groups=12).assign(region=lambda d: d.index // 15)
+    nested = ct.lmm("y ~ x + (1|region) + (1|g)", table)
+    reduced = ct.lmm("y ~ (1|region) + (1|g)", table)
+    for statistic in ("x", reduced, lambda fits: fits.params["x"]):
+        for within in (None, "region", table["region"]):
+            with pytest.raises(ct.InputError, match='within="g"'):
+                ct.permutation_test(nested, statistic, shuffle="x", within=within)
+        assert ct.permutation_test(nested, statistic, 19, 1, shuffle="x", within="g").pvalue == 0.05
+    with pytest.raises(ct.InputError, match="does not say which it tests"):
+        ct.permutation_test(nested, lambda fits: fits.params["x"])

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -5,6 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import corrteach as ct
+from corrteach import notebook
 from corrteach.inference import runner
 from tests.inference.simulated_tables import grouped_table
 
@@ -94,27 +98,35 @@ def interrupted_after(chunks):
     return study
 
 
-def test_an_interrupted_study_keeps_the_whole_curve_so_far(monkeypatch):
-    monkeypatch.setattr(runner, "LONG_SECONDS", 0)
-    with pytest.warns(UserWarning, match="first 2,000 of 2,000,000,000,000 data sets"):
-        table = ct.power(interrupted_after(4), 10**12, 1, b1=[0, 1])
-    pd.testing.assert_frame_equal(table, ct.power(interrupted_after(4), 1000, 1, b1=[0, 1]))
+def test_an_interrupt_stops_a_study_and_keeps_the_whole_curve_so_far():
+    with pytest.raises(KeyboardInterrupt, match="so_far"):
+        ct.power(interrupted_after(4), 10**12, 1, b1=[0, 1])
+    pd.testing.assert_frame_equal(ct.power.so_far, ct.power(interrupted_after(4), 1000, 1, b1=[0, 1]))
 
 
-def test_short_or_embedded_work_passes_an_interrupt_on(monkeypatch):
-    monkeypatch.setattr(runner, "LONG_SECONDS", np.inf)
+def test_an_interrupt_stops_a_test_however_long_it_has_run(monkeypatch):
+    monkeypatch.setattr(notebook, "LONG_SECONDS", 0)
+    study, table = interrupted_after(2), grouped_table()
+    fits = ct.lm("y ~ x", table), ct.lm("y ~ 1", table)
     with pytest.raises(KeyboardInterrupt):
-        ct.power(interrupted_after(1), 1000, b1=0)
-    monkeypatch.setattr(runner, "LONG_SECONDS", 0)
-    with pytest.raises(KeyboardInterrupt), runner.embedded():
-        ct.power(interrupted_after(1), 1000, b1=0)
+        ct.bootstrap_test(*fits, lambda refits: study(np.random.default_rng(1), len(refits), 0), 5000)
+
+
+def test_a_study_with_its_bar_starts_no_thread_and_needs_no_joblib():
+    source = (
+        "import sys, threading, corrteach as ct, corrteach.notebook as notebook\n"
+        "threading.Thread.start, notebook.LONG_SECONDS = None, 0\n"
+        "ct.power(lambda rng, n_sims: rng.random(n_sims), 2000)\n"
+        "assert 'joblib' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-W", "error", "-c", source], check=True)
 
 
 @pytest.fixture
 def bars(monkeypatch):
-    shown, make = [], runner._progress_bar
-    monkeypatch.setattr(runner, "_progress_bar", lambda *sizes: shown.append(sizes) or make(*sizes))
-    monkeypatch.setattr(runner, "LONG_SECONDS", 0)
+    shown, make = [], notebook._terminal_bar
+    monkeypatch.setattr(notebook, "_terminal_bar", lambda *sizes: shown.append(sizes[:2]) or make(*sizes))
+    monkeypatch.setattr(notebook, "LONG_SECONDS", 0)
     monkeypatch.delenv("CORRTEACH_STATIC", raising=False)
     return shown
 
@@ -130,9 +142,9 @@ def test_only_the_outermost_long_work_has_a_bar_and_a_log_gets_none(bars, capsys
 
 
 def test_short_work_and_the_site_have_no_bar(bars, monkeypatch):
-    monkeypatch.setattr(runner, "LONG_SECONDS", np.inf)
+    monkeypatch.setattr(notebook, "LONG_SECONDS", np.inf)
     ct.power(uniform, 1000)
-    monkeypatch.setattr(runner, "LONG_SECONDS", 0)
+    monkeypatch.setattr(notebook, "LONG_SECONDS", 0)
     monkeypatch.setenv("CORRTEACH_STATIC", "1")
     ct.power(uniform, 1000)
     assert not bars
@@ -143,16 +155,17 @@ def test_a_slider_has_no_bar(bars):
     assert not bars
 
 
-def test_a_notebook_gets_a_widget_and_nothing_on_stderr(monkeypatch):
+def test_a_finished_bar_leaves_nothing_in_a_notebook(monkeypatch):
     import nbformat
     from nbclient import NotebookClient
 
     monkeypatch.delenv("CORRTEACH_STATIC", raising=False)
     source = (
-        "import corrteach as ct, corrteach.inference.runner as runner\n"
-        "runner.LONG_SECONDS = 0\n"
+        "import corrteach as ct, corrteach.notebook as notebook\n"
+        "notebook.LONG_SECONDS = 0\n"
         "table = ct.power(lambda rng, n_sims: rng.random(n_sims), 2000)"
     )
-    notebook = NotebookClient(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])).execute()
-    (output,) = notebook.cells[0].outputs
-    assert "application/vnd.jupyter.widget-view+json" in output["data"]
+    saved = NotebookClient(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])).execute()
+    (output,) = saved.cells[0].outputs
+    assert not any(output["data"].values())
+    assert "widgets" not in saved.metadata

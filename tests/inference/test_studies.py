@@ -73,3 +73,35 @@ def test_memory_does_not_grow_with_the_simulations():
 def test_refusals(study, grid, words):
     with pytest.raises(ct.InputError, match=words):
         ct.power(study, 100, 1, **grid)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_limits_allow_for_a_pooled_null(shared):
+    stream, covered = np.random.default_rng(1), []
+
+    def study(rng, n_sims, b1):
+        draws = null if shared else rng.normal(size=n_sims)
+        return ct.simulated_pvalue(rng.normal(b1, 1, n_sims), draws, "both")
+
+    for _ in range(200):
+        null = stream.normal(size=500)
+        rates = ct.power(study, 1000, stream, b1=[0, 2])
+        truth = stats.norm.sf(1.96 - rates["b1"]) + stats.norm.cdf(-1.96 - rates["b1"])
+        covered.append((rates["lower"] < truth) & (truth < rates["upper"]))
+    assert (np.abs(np.mean(covered, 0) - 0.955) < 0.04).all()
+
+
+def test_chunks_that_a_fixed_seed_repeats_count_once():
+    def study(rng, n_sims):
+        return z_test(np.random.default_rng(1), n_sims, 1)
+
+    with pytest.warns(UserWarning, match="fixed seed"):
+        repeated = ct.power(study, 5000)
+    assert repeated.equals(ct.power(study, 500))
+
+
+def test_a_fixed_seed_for_the_null_alone_is_no_repeat():
+    def study(rng, n_sims):
+        return ct.simulated_pvalue(rng.normal(size=n_sims), np.random.default_rng(1).normal(size=200))
+
+    assert ct.power(study, 2000, seed=1)["n_sims"].item() == 2000
