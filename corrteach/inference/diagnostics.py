@@ -126,7 +126,9 @@ def zeros(fit: Fit, n: int = 1000, seed: Seed = None, *, tail: str = "upper") ->
     null = np.concatenate(runner.collect(task, checked_size(n, 1), chunk_size(fit), seed))
     observed = int((fit.responses == 0).sum())
     notes = (f"Zeros in the data: {observed:,}. The model expects {null.mean():.1f}.", *health(fit))
-    return SimulatedTest("Zeros against expectation", "zeros", observed, null, tail, (fit.formula,), notes=notes)
+    return SimulatedTest(
+        "Zeros against expectation", "zeros", observed, null, tail, (fit.formula,), notes=notes
+    )
 
 
 def _check_counts(fit: Fit, caller: str, tail: str) -> None:

@@ -92,7 +92,10 @@ def beside_a_covariate(rng):
 )
 def test_it_holds_its_level_beside_a_correlated_covariate(fit_to, statistic, options):
     rng = np.random.default_rng(1)
-    tests = [ct.permutation_test(fit_to(beside_a_covariate(rng)), statistic, 19, rng, **options) for _ in range(200)]
+    tests = [
+        ct.permutation_test(fit_to(beside_a_covariate(rng)), statistic, 19, rng, **options)
+        for _ in range(200)
+    ]
     assert abs(np.mean([test.pvalue <= 0.05 for test in tests]) - 0.05) < margin(0.05, 200)
 
 
