@@ -11,6 +11,7 @@ from .inference.bootstraps import bootstrap as bootstrap
 from .inference.bootstraps import bootstrap_lrt as bootstrap_lrt
 from .inference.bootstraps import bootstrap_test as bootstrap_test
 from .inference.information import compare as compare
+from .inference.intervals import intervals as intervals
 from .inference.lrt import lrt as lrt
 from .inference.modelled_means import contrasts as contrasts
 from .inference.modelled_means import means as means

@@ -1,134 +1,140 @@
-"""Type II tests: each term against the model with every other term that does not contain it."""
+"""The test to report: one for each term, that rejects 5% of true null hypotheses at P = 0.05."""
 
-from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
 
 from corrteach.arguments import choose
-from corrteach.arrays import Floats
 from corrteach.design import FixedTerm
 from corrteach.errors import InputError
+from corrteach.inference import wald
 from corrteach.inference.tables import Table, check_fit
-from corrteach.models.base.estimates import Estimates
-from corrteach.models.base.family import FamilyModel
-from corrteach.models.glm import FirthModel
-from corrteach.models.lmm import LinearMixedModel
-from corrteach.models.prediction import contrast_df
-from corrteach.models.results import Fit
+from corrteach.inference.term_tests import Method, TermTest, Tests, simulated_test
+from corrteach.models.pooling import Pooled
+from corrteach.models.results import Fit, Refits, Results
+
+FEW_EVENTS = 5  # for each coefficient
 
 
 class TermTests(Table):
     shows_index_names = False  # the rows are plainly terms
 
 
-def anova(fit: Fit, test: str | None = None) -> pd.DataFrame:
-    """A test of each fixed term, with columns `statistic`, `df`, `pvalue`, and `df_denominator` for F-tests.
+def anova(fit: Fit | Refits | Pooled, test: str | None = None) -> pd.DataFrame:
+    """A test of each fixed term that holds its level, in columns `statistic`, `df` and `pvalue`.
 
-    Gaussian models get F-tests (with Satterthwaite's or Kenward and Roger's df in `lmm`); GLMs and GLMMs get
-    likelihood ratio χ², divided by the dispersion if there is one. `test="wald"` or `"lrt"` overrides that.
+    Each term is tested against the model with every other term that does not contain it (type II), by the
+    cheapest test that is right for the design. That is an F-test where one is good, with a column
+    `df_denominator`, and a likelihood ratio χ² in a binomial or Poisson `glm` or with plenty of groups.
+    Otherwise the model is refitted to data simulated without the term. The same data always give the same P,
+    and the table says which test each term had. The intercept is tested if it is the only term.
+
+    `test="wald"` and `test="lrt"` give R's numbers, and `test="simulation"` simulates whatever the design.
+    For refits, `anova(fits)["pvalue"]` has a row for each data set and a column for each term.
     """
-    check_fit(fit, "anova", "To compare two models, or refits, use lrt.")
-    if isinstance(test, Fit):
+    if isinstance(test, Results):
         raise InputError("anova tests the terms of one model. To compare two, use lrt(full, reduced).")
-    model = fit.model
-    has_kernel = "kernel" in fit.estimates.extras or not model.no_likelihood
-    test = choose(
-        "test", test or ("lrt" if isinstance(model, FamilyModel) and has_kernel else "wald"), ["wald", "lrt"]
-    )
-    if test == "lrt" and not has_kernel:
-        raise InputError(f'{model.no_likelihood} Use test="wald".')
-    terms = model.design.terms
-    tested = {
-        term: [other for other in terms if term.variables < other.variables]
-        for term in terms
-        if term.variables
+    tests = tests_of(fit, "anova")
+    method: Any = test if test is None else choose("test", test, ["wald", "lrt", "simulation"])
+    if not tests.terms:
+        raise InputError(f"{fit.formula} has no fixed term to test. To test a variance, use bootstrap_lrt.")
+    if method == "lrt" and isinstance(fit, Pooled):
+        raise InputError('Likelihoods on different trees cannot be pooled. Leave out test="lrt".')
+    if method == "lrt" and not tests.has_likelihood:
+        raise InputError(f'{tests.model.no_likelihood} Leave out test="lrt".')
+    if method == "simulation" and tests.has_likelihood and tests.model.no_likelihood:
+        raise InputError(f"There is nothing to simulate from. {tests.model.no_likelihood}")
+    results = {
+        term.name: _pooled(tests, term, method) if isinstance(fit, Pooled) else tests.test(term, method)
+        for term in tests.terms
     }
-    if not tested:
-        raise InputError(f"{fit.formula} has no term to test besides the intercept.")
-    rows = (
-        _likelihood_ratios(fit, tested) if test == "lrt" else [_wald(fit, *pair) for pair in tested.items()]
+    notes = [note for result in results.values() for note in result.notes]
+    if method is None and isinstance(fit, Fit):
+        notes += _sparse_data(tests)
+    table = _table(results, by_set=isinstance(fit, Refits))
+    table.attrs["tests"] = {term: result.name for term, result in results.items()}
+    return table.about(
+        fit, test=named(results), notes=[*dict.fromkeys(notes), *tests.model.design.inestimable]
     )
-    return TermTests(rows, pd.Index([term.name for term in tested], name="term"))
 
 
-def _likelihood_ratios(fit: Fit, tested: dict[FixedTerm, list[FixedTerm]]) -> list[dict[str, float]]:
-    model, y = fit.model.by_ml(), fit.responses
-    design = model.design
-    scaled = "kernel" in fit.estimates.extras and "dispersion" in fit.estimates.theta  # quasi and gamma GLMs
-
-    @cache
-    def likelihood_without(*dropped: FixedTerm) -> float:
-        smaller = design.keeping([term.name for term in design.terms if term not in dropped])
-        if isinstance(model, FirthModel):
-            with np.errstate(all="ignore"):
-                return model.restricted(y, slice(0, 1), np.isin(design.columns, smaller.columns)).penalised[0]
-        refit = model.with_design(smaller).estimate(y, matrices=False)
-        llf = refit.extras["kernel"] if scaled else refit.llf
-        return llf[0] if refit.converged[0] else np.nan
-
-    dispersion = fit.estimates.theta["dispersion"][0] if scaled else 1.0
-    rows = []
-    for term, containing in tested.items():
-        gain = 2 * (likelihood_without(*containing) - likelihood_without(term, *containing)) / dispersion
-        statistic, df = np.maximum(gain, 0), term.columns.stop - term.columns.start
-        rows.append({"statistic": statistic, "df": df, "pvalue": special.chdtrc(df, statistic)})
-    return rows
+def tests_of(fit: Fit | Refits | Pooled, caller: str) -> Tests:
+    """Refits keep no covariance matrices, so they are fitted once more."""
+    results = fit.fits if isinstance(fit, Pooled) else fit
+    check_fit(results, caller, kind=Results)
+    model, y, estimates = results.model, results.responses, results.estimates
+    return Tests(model, y, estimates if estimates.matrices else model.estimate(y, matrices=True))
 
 
-def _contrasts(fit: Fit, term: FixedTerm, containing: list[FixedTerm]) -> Floats:
-    """The term's effects averaged over the terms that contain it, as rows that multiply the coefficients.
+def named(results: dict[str, TermTest]) -> str:
+    """A sentence on which test each term had."""
+    terms: dict[str, list[str]] = {}
+    for term, result in results.items():
+        terms.setdefault(result.name, []).append(term)
+    if len(terms) == 1:
+        return f"Type II tests: {next(iter(terms))}."
+    return "Type II tests. " + " ".join(f"{', '.join(which)}: {name}." for name, which in terms.items())
 
-    They are the term's rows of a triangular factor of the information, with the other terms eliminated
-    first. That is the hypothesis of R's car::Anova.
+
+def _table(results: dict[str, TermTest], *, by_set: bool) -> Table:
+    terms, each = pd.Index(results, name="term"), list(results.values())
+    denominator = np.column_stack([one.denominator for one in each])
+    df = np.broadcast_to([one.df for one in each], denominator.shape)
+    statistic = np.column_stack([one.statistic for one in each])
+    columns = {
+        "statistic": np.where(np.isinf(denominator), statistic, statistic / df),
+        "df": df,
+        **({} if np.isinf(denominator).all() else {"df_denominator": denominator}),
+        "pvalue": np.column_stack([one.pvalue for one in each]),
+    }
+    if by_set:
+        return Table(pd.concat({name: pd.DataFrame(v, columns=terms) for name, v in columns.items()}, axis=1))
+    return TermTests({name: values[0] for name, values in columns.items()}, terms)
+
+
+def _pooled(tests: Tests, term: FixedTerm, method: Method | None) -> TermTest:
+    """Rubin's rules for several coefficients (Li, Raghunathan and Rubin 1991), against one tree's null.
+
+    The variance among trees raises the mean variance by a share r. Where that is known poorly, because the
+    trees are few, the degrees of freedom fall as Barnard and Rubin (1999) say.
     """
-    every = np.arange(len(fit.model.design.columns))
-    columns = np.concatenate([every[one.columns] for one in (term, *containing)])
-    covariance = fit.estimates.matrices["covariance"][0]
-    factor = np.linalg.cholesky(np.linalg.inv(covariance[np.ix_(columns, columns)])).T
-    contrasts = np.zeros((len(every[term.columns]), len(every)))
-    contrasts[:, columns] = (factor / np.diag(factor)[:, None])[: len(contrasts)]
-    return contrasts
+    support, estimates = tests.support(term), tests.estimates
+    chosen = method or tests.method(support)
+    usable = estimates.converged & ~estimates.separated
+    params, covariance = estimates.params[usable], estimates.matrices["covariance"][usable]
+    contrasts = wald.type_two(tests.model.design, term, covariance.mean(0)[None])
+    count, df = len(params), contrasts.shape[1]
+    each_df, scale = tests.reference(contrasts, support, chosen)
+    within, complete = (covariance * scale[usable, None, None]).mean(0)[None], each_df[usable].mean()
+    among = wald.chi_squared(contrasts, params - params.mean(0), within).sum() / (count - 1)
+    rise = (1 + 1 / count) * among / df
+    statistic = wald.chi_squared(contrasts, params.mean(0)[None], within) / (1 + rise)
+    share = rise / (1 + rise)
+    observed = complete * (1 - 2 / (complete + 3)) * (1 - share)
+    with np.errstate(divide="ignore"):
+        denominator = np.array([1 / (share**2 / (df * (count - 1)) + 1 / observed)])
+    test = TermTest("F-test", statistic, df, denominator, wald.upper_tail(statistic, df, denominator))
+    if chosen == "simulation":
+        draws = tests.null_draws(term, by_likelihood=False, observed=None).together()
+        simulated = simulated_test(draws, statistic, df, support.df)
+        simulated.name, simulated.pvalue = f"Wald {simulated.name}", np.fmax(simulated.pvalue, test.pvalue)
+        test = simulated
+    test.name += f", pooled over {count:,} trees by Rubin's rules"
+    return test
 
 
-def _wald(fit: Fit, term: FixedTerm, containing: list[FixedTerm]) -> dict[str, float]:
-    estimates, contrasts = fit.estimates, _contrasts(fit, term, containing)
-    covariance = estimates.matrices["covariance"][0]
-    variances, axes = np.linalg.eigh(contrasts @ covariance @ contrasts.T)
-    contrasts, df = axes.T @ contrasts, len(contrasts)
-    chi_squared = float(((contrasts @ estimates.params[0]) ** 2 / variances).sum())
-    if np.isinf(estimates.df).all():
-        return {"statistic": chi_squared, "df": df, "pvalue": special.chdtrc(df, chi_squared)}
-    kenward_roger = isinstance(fit.model, LinearMixedModel) and fit.model.ddf == "kenward-roger" and df > 1
-    denominator, scale = (
-        _kenward_roger(estimates, contrasts) if kenward_roger else (_pooled(estimates, contrasts), 1)
-    )
-    statistic = scale * chi_squared / df
-    pvalue = special.fdtrc(df, denominator, statistic)
-    return {"statistic": statistic, "df": df, "df_denominator": denominator, "pvalue": pvalue}
-
-
-def _pooled(estimates: Estimates, contrasts: Floats) -> float:
-    """The df of the F distribution with the mean of these independent t² (Fai and Cornelius 1996)."""
-    each = contrast_df(estimates, contrasts)
-    if np.ptp(each) < 1e-8:
-        return float(each.mean())
-    mean = (each / (each - 2)).mean() if (each > 2).all() else np.inf
-    return float(2 / (1 - 1 / mean))
-
-
-def _kenward_roger(estimates: Estimates, contrasts: Floats) -> tuple[float, float]:
-    """The denominator df, and the factor that scales F (Kenward and Roger 1997, section 4)."""
-    size = len(contrasts)
-    root = np.linalg.cholesky(contrasts @ estimates.matrices["plain"][0] @ contrasts.T)
-    white = linalg.solve_triangular(root, contrasts, lower=True)
-    wobble = white @ estimates.matrices["wobble"][0] @ white.T
-    a1, a2 = (np.trace(wobble, axis1=1, axis2=2) ** 2).sum(), (wobble**2).sum()
-    b = (a1 + 6 * a2) / (2 * size)
-    g = ((size + 1) * a1 - (size + 4) * a2) / ((size + 2) * a2)
-    c1, c2, c3 = np.array([g, size - g, size + 2 - g]) / (3 * size + 2 * (1 - g))
-    mean = 1 / (1 - a2 / size)
-    variance = 2 / size * (1 + c1 * b) / ((1 - c2 * b) ** 2 * (1 - c3 * b))
-    df = 4 + (size + 2) / (size * variance / (2 * mean**2) - 1)
-    return df, df / (mean * (df - 2))
+def _sparse_data(tests: Tests) -> list[str]:
+    """A binomial or Poisson GLM keeps its χ², which needs events to spare."""
+    estimates, design = tests.estimates, tests.model.design
+    if estimates.variances or estimates.theta or tests.usual != "lrt":
+        return []
+    events = design.y.sum()
+    if tests.model.link.name != "log" or design.trials is not None:
+        events = min(events, (len(design.y) if design.trials is None else design.trials.sum()) - events)
+    if events >= FEW_EVENTS * len(design.columns):
+        return []
+    return [
+        f"With {events:,.0f} events for {len(design.columns):,} coefficients, χ² can give too small a P. "
+        'test="simulation" is surer, and calibrate shows by how much.'
+    ]

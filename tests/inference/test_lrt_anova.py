@@ -39,7 +39,8 @@ def d():
     ],
 )
 def test_anova_agrees_with_r(d, model, statistics, pvalues):
-    result = ct.anova(model(d))
+    fit = model(d)
+    result = ct.anova(fit, "lrt" if "dispersion" in fit.theta else None)
     np.testing.assert_allclose(result.statistic, statistics, rtol=2e-4)
     np.testing.assert_allclose(result.pvalue, pvalues, rtol=1e-3)
 

@@ -38,7 +38,6 @@ def test_a_long_table_is_cut_short_and_says_so():
 @pytest.mark.parametrize(
     "use",
     [
-        ct.anova,
         ct.compare,
         ct.bootstrap,
         ct.posterior,

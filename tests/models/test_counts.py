@@ -44,7 +44,7 @@ def test_agrees_with_r(d, formula, family, slope, error, theta, llf):
 
 
 def test_gamma_terms_are_tested_by_scaled_deviance(d):
-    terms = ct.anova(ct.glm("mass ~ x + trt", d, "Gamma"))
+    terms = ct.anova(ct.glm("mass ~ x + trt", d, "Gamma"), test="lrt")
     assert terms["statistic"].tolist() == pytest.approx([20.4135086, 1.0710917], rel=1e-5)
 
 

@@ -210,7 +210,7 @@ def test_nested_models_are_tested_and_others_refused():
     d = table(1)
     full, plain = multilevel(d), ct.meta("y ~ x", d, vi="v")
     assert ct.lrt(full, plain).df == 2
-    assert ct.anova(full).loc["x", "statistic"] == pytest.approx(full.qm)
+    assert ct.anova(full, test="wald").loc["x", "statistic"] == pytest.approx(full.qm)
     with pytest.raises(ct.InputError, match="not nested"):
         ct.lrt(multilevel(d, residual=False), plain)
 

@@ -1,0 +1,217 @@
+"""The intervals to report: for coefficients, variances and other parameters, and for shares of variance."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from corrteach.arguments import checked_level
+from corrteach.arrays import Floats, Ints
+from corrteach.errors import InputError
+from corrteach.inference import null_simulation, surface
+from corrteach.inference.anova import tests_of
+from corrteach.inference.profiles import profile_limits
+from corrteach.inference.replication import Support
+from corrteach.inference.simulated import parameters
+from corrteach.inference.tables import Table
+from corrteach.inference.term_tests import Tests
+from corrteach.models.base.estimates import Estimates
+from corrteach.models.base.model import Model
+from corrteach.models.pooling import Pooled
+from corrteach.models.results import Fit, Refits
+
+Named = Mapping[str, Floats]
+Function = Callable[[Named], Any]
+SOURCES = {
+    "means": "t on the means of the {}",
+    "units": "t on the df of the {}, which is approximate",
+    "simulation": "the Wald statistic, simulated at each limit",
+}
+
+
+@dataclass
+class Limits:
+    """Arrays (sets, quantities), and how each quantity's limits were found."""
+
+    sources: dict[str, str]
+    estimate: Floats
+    lower: Floats
+    upper: Floats
+
+
+def intervals(fit: Fit | Refits | Pooled, level: float = 0.95, **functions: Function) -> pd.DataFrame:
+    """The `estimate`, and `lower` and `upper` limits that cover as often as `level` says, of every parameter.
+
+    A coefficient's limits allow for few groups or species in the way that `anova` does. Variances,
+    correlations and parameters such as λ get profile limits from the restricted likelihood. So do the shares
+    of a Gaussian model's variance: "share of 1|id" is the repeatability, or the heritability if the levels
+    are related. A meta-analysis has I² as well. Name any other function of those parameters to add a row::
+
+        ct.intervals(fit, repeatability=lambda p: p["1|id"] / (p["1|id"] + np.pi**2 / 3))
+
+    For refits, `["lower"]` and `["upper"]` have a row for each data set.
+    """
+    found = limits(tests_of(fit, "intervals"), checked_level(level), functions)
+    if isinstance(fit, Pooled):
+        found = _pooled(found, checked_level(level))
+    names = pd.Index(found.sources)
+    columns = {"estimate": found.estimate, "lower": found.lower, "upper": found.upper}
+    if isinstance(fit, Refits):
+        table = Table(pd.concat({key: pd.DataFrame(v, columns=names) for key, v in columns.items()}, axis=1))
+    else:
+        table = Table({key: values[0] for key, values in columns.items()}, names)
+    by_source: dict[str, list[str]] = {source: [] for source in found.sources.values()}
+    for name, source in found.sources.items():
+        by_source[source].append(name)
+    methods = (f"{_some(which)}: {source}." for source, which in by_source.items())
+    pooled = f", pooled over {fit.n_trees:,} trees" if isinstance(fit, Pooled) else ""
+    return table.about(fit, test=f"{100 * level:g}% intervals{pooled}. {' '.join(methods)}")
+
+
+def limits(tests: Tests, level: float, functions: Mapping[str, Function]) -> Limits:
+    """Every interval of every data set; NaN where the fit failed."""
+    parts = [_coefficients(tests, level), _others(tests, level, functions)]
+    usable = tests.estimates.converged[:, None]
+    return Limits(
+        parts[0].sources | parts[1].sources,
+        np.hstack([part.estimate for part in parts]),
+        np.where(usable, np.hstack([part.lower for part in parts]), np.nan),
+        np.where(usable, np.hstack([part.upper for part in parts]), np.nan),
+    )
+
+
+def _coefficients(tests: Tests, level: float) -> Limits:
+    model, estimates = tests.model, tests.estimates
+    params, sources = estimates.params, {}
+    lower, upper = model.limits(lambda: tests.y, estimates, level)
+    for j, name in enumerate(model.design.columns):
+        contrast = np.eye(1, params.shape[1], j)
+        support = tests.replication.support(contrast)
+        method = tests.method(support)
+        sources[name] = SOURCES.get(method, "as in conf_int").format(tests.units(support))
+        if method == "means" and support.group is None:
+            sources[name] = "t of Knapp and Hartung"
+        if support.df < 1 and support.group is not None:
+            sources[name] = f"unbounded, as the {tests.units(support)} leave none to spare"
+            lower[:, j], upper[:, j] = -np.inf, np.inf
+        elif method in SOURCES:
+            df, scale = tests.reference(
+                contrast[None], support, "units" if method == "simulation" else method
+            )
+            reach = special.stdtrit(df, (1 + level) / 2) * np.sqrt(scale)
+            if method == "simulation":
+                reach = _simulated_reach(tests, j, support, reach, level)
+            lower[:, j], upper[:, j] = params[:, j] + np.outer([-1, 1], reach * estimates.bse[:, j])
+    return Limits(sources, params, lower, upper)
+
+
+def _simulated_reach(tests: Tests, j: int, support: Support, guess: Floats, level: float) -> Floats:
+    """How many standard errors from its estimate coefficient j is rejected.
+
+    The model is fitted with the coefficient held at a guess at each limit, and simulated from there. Data
+    simulated from the estimates themselves would take a variance that came out too small for the truth.
+    """
+    model, y, estimates = tests.model, tests.y, tests.estimates
+    sides = [[-1.0, 1.0]] if len(y) == 1 else [np.resize([-1.0, 1.0], len(y))]  # refits take turns
+    held = estimates.params[:, j] + np.ravel(sides) * np.nan_to_num(guess * estimates.bse[:, j])
+    held = np.where(estimates.separated, 0.0, held)
+    null = surface.by_reml(_holding(model, j, held)).estimate(
+        np.resize(y, (len(held), y.shape[1])), matrices=False
+    )
+    null = replace(null, params=np.insert(null.params, j, held, axis=1))
+
+    def statistic(drawn: Floats, truth: Floats) -> Floats:
+        fits = model.estimate(drawn, matrices=False)
+        return np.where(fits.converged, np.abs(fits.params[:, j] - truth[:, j]) / fits.bse[:, j], np.nan)
+
+    draws = null_simulation.simulate(model, y, null, statistic)
+    reach = draws.together().quantiles(level) if len(y) == 1 else draws.quantiles(level)
+    return np.where(np.isnan(reach), guess, reach)
+
+
+def _holding(model: Model, j: int, values: Floats) -> Model:
+    """The model with coefficient j moved into the offset, at one value for each data set."""
+    design = model.design.holding(np.eye(len(model.design.columns))[j], 0.0)
+    return model.with_design(replace(design, offset=design.offset + values[:, None] * model.design.X[..., j]))
+
+
+def quantities(
+    model: Model, named: Named, extras: Named, functions: Mapping[str, Function]
+) -> dict[str, Floats]:
+    """The parameters, the shares of variance that they give, and the user's functions of them."""
+    found, terms = dict(named), model.design.random
+    if surface.is_gaussian(model) and all(term.names == ("1",) for term in terms):
+        keys = [key for key in named if key.startswith("1|")]
+        parts = {key: named[key] * size for key, size in zip(keys, surface.term_sizes(model), strict=True)}
+        total = sum(parts.values()) + named.get("residual", 0)
+        if len(parts) + ("residual" in named) > 1:
+            found |= {f"share of {key}": part / total for key, part in parts.items()}
+        if "typical" in extras and named:
+            found["I2"] = total / (total + extras["typical"])
+    for name, function in functions.items():
+        try:
+            found[name] = np.asarray(function(dict(found)), float).reshape(len(next(iter(named.values()))))
+        except (KeyError, TypeError, ValueError, StopIteration) as error:
+            raise InputError(
+                f'{name}= must be a function such as lambda p: p["1|g"] / 2, of these parameters: '
+                f"{', '.join(found) or 'none'}. It gave {error!r}."
+            ) from None
+    return found
+
+
+def _others(tests: Tests, level: float, functions: Mapping[str, Function]) -> Limits:
+    model, estimates = tests.model, tests.estimates
+    own = estimates.variances | estimates.correlations | estimates.theta
+    with np.errstate(all="ignore"):
+        estimate = quantities(model, own, estimates.extras, functions)
+    if not estimate:
+        return Limits({}, *np.empty((3, len(tests.y), 0)))
+
+    def profiled(sets: slice, some: Estimates) -> Floats:
+        likelihood = surface.surface(model, tests.y[sets], some, sets)
+
+        def at(x: Floats, live: Ints) -> Floats:
+            named = likelihood.named(x, live)
+            named = {key: named.get(key, value[sets][live]) for key, value in own.items()}
+            extras = {key: values[live] for key, values in some.extras.items()}
+            return np.column_stack(list(quantities(model, named, extras, functions).values()))
+
+        return profile_limits(likelihood, at, special.chdtri(1, 1 - level))
+
+    size = max(1, model.batch_size // (10 * len(estimate) * len(own)))
+    batches = [slice(start, start + size) for start in range(0, len(tests.y), size)]
+    with np.errstate(all="ignore"):
+        lower, upper = np.concatenate([profiled(sets, estimates.take(sets)) for sets in batches], 1)
+    # A coefficient keeps its name if, say, a predictor is called "alpha".
+    labels = [
+        *list(parameters(Refits(model, estimates, None)))[len(model.design.columns) :],
+        *list(estimate)[len(own) :],
+    ]
+    values = np.column_stack(list(estimate.values()))
+    sources = dict.fromkeys(labels, "profile of the restricted likelihood")
+    return Limits(sources, values, np.fmin(lower, values), np.fmax(upper, values))
+
+
+def _pooled(each: Limits, level: float) -> Limits:
+    """Rubin's rules on each side: its mean reach on one tree, and the spread among trees, add as squares."""
+    usable = ~np.isnan(each.lower).any(1)
+    estimates, count = each.estimate[usable], usable.sum()
+    with np.errstate(invalid="ignore"):
+        among = special.stdtrit(count - 1, (1 + level) / 2) ** 2 * (1 + 1 / count) * estimates.var(0, ddof=1)
+        lower, upper = (
+            ((side[usable] - estimates) ** 2).mean(0) + among for side in (each.lower, each.upper)
+        )
+        mean = estimates.mean(0)
+        lower, upper = mean - np.sqrt(lower), mean + np.sqrt(upper)
+    # No tree's limit leaves the range of a parameter that has one.
+    bounded = np.array([source.startswith("profile") for source in each.sources.values()])
+    lower = np.where(bounded, np.fmax(lower, each.lower[usable].min(0)), lower)
+    upper = np.where(bounded, np.fmin(upper, each.upper[usable].max(0)), upper)
+    return Limits(each.sources, mean[None], lower[None], upper[None])
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names) if len(names) < 4 else f"{names[0]}, {names[1]} and {len(names) - 2:,} more"

@@ -1,0 +1,93 @@
+"""Profile likelihood limits: the least and most that a quantity can be within a rise in the deviance."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from corrteach.arrays import Floats, Ints
+from corrteach.inference.surface import Surface
+from corrteach.solvers import stencils
+from corrteach.solvers.optimise import minimise
+from corrteach.solvers.stacks import inverse_root
+
+# Of coordinates (n, K) and the data set of each: values (n, quantities).
+Quantities = Callable[[Floats, Ints], Floats]
+FARTHEST = 12.0  # in the solvers' coordinates, which are logarithms far out: a factor of 10¹⁰ in a variance
+CLOSE = 0.01  # to the cutoff
+
+
+def profile_limits(surface: Surface, quantities: Quantities, cutoff: float) -> Floats:
+    """Lower and upper limits (2, sets, quantities).
+
+    Rays from the lowest point find the edge of the region, and each limit starts from the best of them. It
+    then minimises ∓quantity + μ·exp(rise − cutoff), which ends on the quantity's profile whatever μ is.
+    Multiplying μ by that exponential leads on to where the rise equals the cutoff (Bertsekas's exponential
+    method of multipliers), or to the end of the quantity's range if it never does.
+    """
+    sets, size = surface.start.shape
+    stencil = stencils.central(size)
+
+    def deviance(x: Floats, live: Ints) -> tuple[Floats, Floats, Floats]:
+        around = surface.deviance(x[:, None] + stencil.offsets, live)
+        return around[:, 0], *stencil.derivatives(around)
+
+    def values_at(points: Floats, live: Ints) -> Floats:
+        flat = quantities(points.reshape(-1, size), np.repeat(live, points.shape[1]))
+        return flat.reshape(*points.shape[:2], -1)
+
+    best = minimise(deviance, surface.start + 0.01, tolerance=1e-6)  # a little off any fold
+    highest = best.value + cutoff
+    points = _edge(surface, best.x, best.hessian, highest)
+    values = values_at(points, np.arange(sets))
+    count = values.shape[-1]
+    owner, which = np.tile(np.repeat(np.arange(sets), count), 2), np.tile(np.arange(count), 2 * sets)
+    sign = np.repeat([-1.0, 1.0], sets * count)
+    # Squashed, an infinite k or range is as smooth a place to end at as a variance of zero.
+    unit = np.nan_to_num(np.median(np.abs(values), 1), nan=1.0, posinf=1.0)[owner, which] + 1e-300
+    squashed = sign[:, None] * np.arctan(values[owner, :, which] / unit[:, None])
+    width = np.nan_to_num(np.nanmax(squashed, 1) - np.nanmin(squashed, 1)) + 1e-9
+    x = points[owner, np.nan_to_num(squashed, nan=-np.inf).argmax(1)]
+    limits, multiplier = values_at(x[:, None], owner)[np.arange(len(x)), 0, which], np.full(len(x), 0.1)
+
+    def penalised(at: Floats, live: Ints) -> tuple[Floats, Floats, Floats]:
+        level, slope, bend = deviance(at, owner[live])
+        around = values_at(at[:, None] + stencil.offsets, owner[live])[np.arange(len(live)), :, which[live]]
+        goal = -np.arctan(around / unit[live, None]) * (sign / width)[live, None]
+        goal_slope, goal_bend = stencil.derivatives(goal)
+        wall = multiplier[live] * np.exp(np.minimum(level - highest[owner[live]], 50))
+        hessian = goal_bend + wall[:, None, None] * (bend + slope[:, :, None] * slope[:, None])
+        return goal[:, 0] + wall, goal_slope + wall[:, None] * slope, hessian
+
+    live = np.flatnonzero(np.isfinite(highest[owner]))
+    for _ in range(8):
+        if not live.size:
+            break
+        x[live] = minimise(penalised, x[live], live, tolerance=1e-6, iterations=25).x
+        over = surface.deviance(x[live, None], owner[live])[:, 0] - highest[owner[live]]
+        found = values_at(x[live, None], owner[live])[np.arange(len(live)), 0, which[live]]
+        gain = (
+            sign[live] * (np.arctan(found / unit[live]) - np.arctan(limits[live] / unit[live])) / width[live]
+        )
+        limits[live] = np.where((over < CLOSE) & (gain > 0), found, limits[live])
+        multiplier[live] *= np.exp(np.clip(over + CLOSE / 2, -5, 5))
+        live = live[(over > CLOSE) | ((over < -CLOSE) & (np.abs(gain) > 1e-6))]
+    near_zero, far_out = np.abs(limits) < 1e-5 * unit * width, np.abs(limits) > 1e5 * unit
+    limits = np.where(near_zero, 0.0, np.where(far_out, np.copysign(np.inf, limits), limits))
+    return np.where(np.isfinite(highest[owner]), limits, np.nan).reshape(2, sets, count)
+
+
+def _edge(surface: Surface, centre: Floats, hessian: Floats, highest: Floats) -> Floats:
+    """Points (sets, rays, K) just inside the edge of the region, along each axis and some other ways."""
+    sets, size = centre.shape
+    others = np.random.default_rng(0).normal(size=(3 * (size - 1), size))
+    ways = others @ inverse_root(np.nan_to_num(hessian) + np.eye(size)).mT
+    ways = np.concatenate([np.broadcast_to(np.eye(size), (sets, size, size)), ways], 1)
+    ways = np.concatenate([ways, -ways], 1) / np.tile(np.linalg.norm(ways, axis=2, keepdims=True), (1, 2, 1))
+    inside, outside = np.full(ways.shape[:2], 1e-4), np.full(ways.shape[:2], FARTHEST)
+    for _ in range(8):
+        middle = np.sqrt(inside * outside)
+        is_in = (
+            surface.deviance(centre[:, None] + middle[..., None] * ways, np.arange(sets)) < highest[:, None]
+        )
+        inside, outside = np.where(is_in, middle, inside), np.where(is_in, outside, middle)
+    return centre[:, None] + inside[..., None] * ways

@@ -1,0 +1,247 @@
+"""The cheapest test of each term that holds its level, and R's tests beside it, for a batch of data sets."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from corrteach.arrays import Floats
+from corrteach.design import FixedTerm
+from corrteach.inference import null_simulation, surface, wald
+from corrteach.inference.null_simulation import NullDraws
+from corrteach.inference.replication import Replication, Support
+from corrteach.models.base.estimates import Estimates
+from corrteach.models.base.model import Model
+
+# "wald" is the fit's own t, F or z. "means" is the test on groups' means, and "deviance" the F-test of a GLM
+# with a dispersion. "units" is a Wald test on the design's df, for a model too large to simulate.
+Method = Literal["wald", "lrt", "deviance", "means", "units", "simulation"]
+ENOUGH_FOR_SATTERTHWAITE = 10  # degrees of freedom
+
+
+@dataclass
+class TermTest:
+    """One term's test in each data set. `statistic` is χ², or df × F if `denominator` is finite."""
+
+    name: str
+    statistic: Floats
+    df: int
+    denominator: Floats
+    pvalue: Floats
+    notes: list[str] = field(default_factory=list)
+
+
+class Tests:
+    """The tests of one model, fitted to the responses y (sets, rows). `estimates` has its matrices."""
+
+    def __init__(self, model: Model, y: Floats, estimates: Estimates) -> None:
+        self.model, self.y, self.estimates = model, y, estimates
+        self.replication = Replication(model)
+        self.terms = [term for term in model.design.terms if term.variables] or list(model.design.terms)
+        self._likelihoods: dict[frozenset[str], Floats] = {}
+
+    @property
+    def has_likelihood(self) -> bool:
+        """A quasi family has a deviance, which will do."""
+        return "kernel" in self.estimates.extras or not self.model.no_likelihood
+
+    @property
+    def usual(self) -> Method:
+        """What R's car::Anova or drop1 would do."""
+        return "lrt" if self.has_likelihood and not surface.is_gaussian(self.model) else "wald"
+
+    def support(self, term: FixedTerm) -> Support:
+        if not self.model.design.random:
+            return self.replication.support(np.empty(0))
+        return self.replication.support(wald.type_two(self.model.design, term, self._unscaled)[0])
+
+    def method(self, support: Support) -> Method:
+        """The cheapest test that holds its level for a comparison with this support."""
+        model, estimates = self.model, self.estimates
+        searched = len(estimates.variances) + len(estimates.theta)
+        if surface.is_gaussian(model):
+            if surface.has_known_variances(model) and not model.design.random:
+                return "means" if searched else "wald"
+            if searched == 1 and not model.design.random:  # the covariance is known but for its scale
+                return "wald"
+            if support.by_means:
+                return "means"
+            by_satterthwaite = "wobble" in estimates.matrices and model.is_reml and not estimates.theta
+            if by_satterthwaite and (support.group is None or support.worth >= ENOUGH_FOR_SATTERTHWAITE):
+                return "wald"
+        elif "kernel" in estimates.extras and searched:
+            return "deviance"
+        elif not searched:
+            return "lrt"
+        if support.is_plenty:
+            return self.usual
+        return (
+            "simulation" if null_simulation.is_affordable(model, estimates) else self.approximation(support)
+        )
+
+    def approximation(self, support: Support) -> Method:
+        """The best test that needs no simulation."""
+        return "means" if support.by_means else "units"
+
+    def test(self, term: FixedTerm, method: Method | None = None) -> TermTest:
+        """A type II test: the term against the model with every other term that does not contain it."""
+        support = self.support(term)
+        chosen = method or self.method(support)
+        if chosen == "simulation":
+            test = self._simulated(term, support)
+        elif chosen in ("lrt", "deviance"):
+            test = self._by_likelihood(term, chosen)
+        else:
+            test = self._by_wald(term, support, chosen)
+        if support.df < 1 and support.group is not None and method in (None, "simulation"):
+            test.pvalue = np.full(len(self.y), np.nan)
+            test.notes = [
+                f"{term.name} has no test: the predictors tell each of the {self.units(support)} from the "
+                "others, which leaves none to show how much they vary by chance. It takes more of them."
+            ]
+        test.pvalue = np.where(self.estimates.converged, test.pvalue, np.nan)
+        return test
+
+    def reference(self, contrasts: Floats, support: Support, method: Method) -> tuple[Floats, Floats]:
+        """For contrasts (sets, q, p), the denominator df of F and the factor that divides Wald's χ²."""
+        sets = len(self.y)
+        if method == "means":
+            return np.full(sets, float(support.df)), self.replication.scale(support, self.y, self.estimates)
+        df, scale = wald.own_reference(self.estimates, contrasts)
+        if method == "units":
+            # Maximum likelihood divides by the units where REML divides by their df; a t-test has seen to it.
+            is_unbiased = self.model.is_reml or self.model.no_likelihood or support.group is None
+            shrinkage = 1 if is_unbiased else support.units / max(support.df, 1)
+            return np.minimum(df, support.df), scale * shrinkage
+        return df, scale
+
+    def units(self, support: Support) -> str:
+        """In words, such as "6 levels of tank"."""
+        if support.group is None:
+            return f"{support.units:,} rows"
+        return f"{support.units:,} levels of {self.model.design.random[support.group].group}"
+
+    def wald_statistic(self, term: FixedTerm, estimates: Estimates) -> Floats:
+        covariance = estimates.matrices["covariance"]
+        contrasts = wald.type_two(self.model.design, term, covariance)
+        return np.where(
+            estimates.converged, wald.chi_squared(contrasts, estimates.params, covariance), np.nan
+        )
+
+    def null_draws(self, term: FixedTerm, *, by_likelihood: bool, observed: Floats | None) -> NullDraws:
+        """The statistic in data simulated from the fit without the term."""
+        design = self.model.design
+        dropped = [term, *wald.containing(design, term)]
+        smaller = self._without(self.model, dropped)
+        null = surface.by_reml(smaller).estimate(self.y, matrices=False)
+        params = np.zeros(self.estimates.params.shape)
+        params[:, np.isin(design.columns, smaller.design.columns)] = null.params
+
+        def statistic(y: Floats, _: Floats) -> Floats:
+            if by_likelihood:
+                return _ratio(self._likelihood(dropped[1:], y), self._likelihood(dropped, y))
+            return self.wald_statistic(term, self.model.estimate(y, matrices=True))
+
+        return null_simulation.simulate(self.model, self.y, replace(null, params=params), statistic, observed)
+
+    def _by_wald(self, term: FixedTerm, support: Support, method: Method) -> TermTest:
+        estimates, design = self.estimates, self.model.design
+        contrasts = wald.type_two(design, term, estimates.matrices["covariance"])
+        denominator, scale = self.reference(contrasts, support, method)
+        with np.errstate(all="ignore"):
+            statistic, df = self.wald_statistic(term, estimates) / scale, contrasts.shape[1]
+        name = "Wald χ²" if np.isinf(denominator).all() else "F-test"
+        notes = []
+        if method == "means" and support.group is None:
+            name = "F-test of Knapp and Hartung"
+        elif method == "means":
+            name = f"F-test on the means of the {self.units(support)}"
+        elif method == "units":
+            name = f"F-test on the df of the {self.units(support)}"
+            notes.append(
+                "A model this large is not simulated unasked, so its F-tests are approximate. "
+                'test="simulation" is surer, and slower.'
+            )
+        elif "wobble" in estimates.matrices:
+            is_adjusted = not np.array_equal(
+                estimates.matrices["plain"], estimates.matrices["covariance"], True
+            )
+            name += " with Kenward and Roger's df" if is_adjusted else " with Satterthwaite's df"
+        pvalue = wald.upper_tail(statistic, df, denominator)
+        if method != "wald":  # an infinite estimate has an infinite standard error
+            pvalue = np.where(estimates.separated, np.nan, pvalue)
+        return TermTest(name, statistic, df, denominator, pvalue, notes)
+
+    def _by_likelihood(self, term: FixedTerm, method: Method) -> TermTest:
+        design, estimates = self.model.design, self.estimates
+        above = wald.containing(design, term)
+        statistic = _ratio(self._observed_likelihood(above), self._observed_likelihood([term, *above]))
+        name, df = "likelihood ratio χ²", term.columns.stop - term.columns.start
+        denominator = np.full(len(self.y), np.inf)
+        if "kernel" in estimates.extras and "dispersion" in estimates.theta:  # quasi and gamma GLMs
+            name, statistic = "deviance over the dispersion, as χ²", statistic / estimates.theta["dispersion"]
+        if method == "deviance":
+            name, denominator = "F-test of the deviance", estimates.df.min(1)
+        return TermTest(name, statistic, df, denominator, wald.upper_tail(statistic, df, denominator))
+
+    def _simulated(self, term: FixedTerm, support: Support) -> TermTest:
+        by_likelihood = self.usual == "lrt"
+        rough = self._by_wald(term, support, self.approximation(support))
+        if by_likelihood:
+            observed = self._by_likelihood(term, "lrt").statistic
+        else:
+            observed = self.wald_statistic(term, self.estimates)
+        if support.df < 1 or np.isnan(observed).all():
+            return replace(rough, pvalue=np.full(len(self.y), np.nan), notes=[])
+        draws = self.null_draws(term, by_likelihood=by_likelihood, observed=observed)
+        test = simulated_test(draws, observed, rough.df, np.inf if by_likelihood else support.df)
+        test.name = ("likelihood ratio " if by_likelihood else "Wald ") + test.name
+        if np.isnan(test.pvalue).all():
+            note = f"Data could not be simulated without {term.name}, so its F-test is only approximate."
+            return replace(rough, notes=[note])
+        test.notes = [f"{term.name}: {note}" for note in test.notes]
+        return test
+
+    def _observed_likelihood(self, dropped: Collection[FixedTerm]) -> Floats:
+        key = frozenset(term.name for term in dropped)
+        if key not in self._likelihoods:
+            self._likelihoods[key] = self._likelihood(dropped, self.y)
+        return self._likelihoods[key]
+
+    def _likelihood(self, dropped: Collection[FixedTerm], y: Floats) -> Floats:
+        model = self.model.by_ml()
+        return surface.log_likelihood(model, self._without(model, dropped), y)
+
+    def _without(self, model: Model, dropped: Collection[FixedTerm]) -> Model:
+        kept = [term.name for term in model.design.terms if term not in dropped]
+        return model.with_design(model.design.keeping(kept)) if dropped else model
+
+    @cached_property
+    def _unscaled(self) -> Floats:
+        """(X′X)⁻¹."""
+        root = np.linalg.inv(np.linalg.qr(self.model.design.X[:1], mode="r"))
+        return root @ root.mT
+
+
+def simulated_test(draws: NullDraws, observed: Floats, df: int, denominator: float) -> TermTest:
+    """`denominator` is of the F distribution whose shape the far tail borrows."""
+
+    def log_tail(statistic: Floats) -> Floats:
+        return np.log(np.maximum(wald.upper_tail(statistic, df, denominator), 1e-300))
+
+    pvalue, values = draws.pvalues(observed, log_tail), draws.values
+    failed, notes = np.isnan(values).mean(), []
+    name = f"χ² against {values.size:,} data sets simulated without the term"
+    if failed > 0.05:
+        notes.append(f"{failed:.0%} of the simulated data sets could not be fitted, so treat P with caution.")
+    if len(observed) > 1:
+        name += ", shared among refits with like estimates"
+    elif pvalue[0] < 1 / values.size:
+        notes.append("P is extrapolated beyond the simulations, so report it as P < 0.001.")
+    return TermTest(name, observed, df, np.full(len(observed), np.inf), pvalue, notes)
+
+
+def _ratio(larger: Floats, smaller: Floats) -> Floats:
+    return np.maximum(2 * (larger - smaller), 0)
