@@ -79,7 +79,9 @@ def log_likelihood(model: Model, kept: Model, y: Floats) -> Floats:
     if isinstance(model, FirthModel):  # under the penalty of the whole model
         free = np.isin(model.design.columns, kept.design.columns)
         with np.errstate(all="ignore"):
-            return np.hstack([model.restricted(y[sets], sets, free).penalised for sets in model.batches(len(y))])
+            return np.hstack(
+                [model.restricted(y[sets], sets, free).penalised for sets in model.batches(len(y))]
+            )
     estimates = kept.estimate(y, matrices=False)
     return np.where(estimates.converged, estimates.extras.get("kernel", estimates.llf), np.nan)
 
