@@ -8,18 +8,28 @@ import numpy as np
 import pandas as pd
 
 from corrteach.arrays import Floats
+from corrteach.design.columns import as_table
 from corrteach.errors import InputError
 
 TOTAL = re.compile(r"total|^sum\b|^all$", re.IGNORECASE)
-SITE_HEADING = re.compile(
-    r"((site|plot|station|sample|quadrat|transect)[ _.]?(id|no|number|code|name)?|id|row|unnamed: 0|x|)", re.I
+_SITE_NAME = (
+    r"(site|plot|station|sample|quadrat|transect|relev[eé]|trap|stand)"
+    r"[ _.]*(id|no|nr|num|number|code|name|#)?\.?"
+    r"|(\w+[ _.]+)?id([ _.]+\w+)?\.?|number|row|unnamed: 0"
+)
+SITE_HEADING = re.compile(rf"{_SITE_NAME}|n[or]\.?|#|x|", re.IGNORECASE)
+# Numbers under these headings describe the sites.
+DESCRIPTION = re.compile(
+    rf"{_SITE_NAME}|(year|month|date|visit|block|replicate|latitude|longitude|elevation|altitude|depth"
+    r"|richness)([\W_].*)?",
+    re.IGNORECASE,
 )
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan"})
 TICKS = frozenset({"x", "+", "r", "*", "-", "✓"})  # marks of presence and absence, not a site's description
 
 
 def long_table(
-    wide: pd.DataFrame,
+    wide: Any,
     value: str = "abundance",
     *,
     site: str | None = None,
@@ -31,8 +41,8 @@ def long_table(
     Parameters
     ----------
     wide
-        A row for each site and a column for each species. For the other way round, pass
-        ``table.set_index("species").T``.
+        A pandas or polars table with a row for each site and a column for each species. For the other way
+        round, pass ``table.set_index("species").T``.
     value
         What to call the numbers in the cells.
     site
@@ -40,13 +50,12 @@ def long_table(
         text or has a heading such as "site" or "plot". With neither, the rows are numbered.
     keep
         Columns of numbers that describe the sites, such as ``["pH", "elevation"]``. Columns of text are
-        kept unasked; every other column is a species.
+        kept unasked. Every other column is a species, so one with a heading such as "year" is refused.
     blank
         ``0`` if an empty cell means that the species was absent, or ``"missing"`` if it was not looked for.
         By default blanks are missing in a table that also has zeros, and refused in one that has none.
     """
-    if not isinstance(wide, pd.DataFrame):
-        raise InputError(f"long_table needs a table, not a {type(wide).__name__}. Use read_table for a file.")
+    wide = as_table(wide)
     if blank not in (None, 0, "missing"):
         raise InputError(f'blank must be 0 (absent) or "missing" (not looked for), not {blank!r}.')
     if wide.columns.nlevels > 1 or wide.index.nlevels > 1:
@@ -67,6 +76,12 @@ def long_table(
     species = {name: cells for name, cells in counts.items() if cells is not None}
     if not species or not len(sites):
         raise InputError("The table has no numbers for any species. Each species needs a column of them.")
+    for name in species:
+        if DESCRIPTION.fullmatch(name):
+            raise InputError(
+                f"{name} would be counted as a species. If it describes the sites, add keep=[{name!r}]; if "
+                f"it names them, site={name!r}. If it is a species, rename it."
+            )
     described = wide.drop(columns=list(species)).reset_index(drop=True)
     if clash := [name for name in ("site", "sp", value) if [*described, "site", "sp", value].count(name) > 1]:
         raise InputError(f"The long table would have two columns named {clash[0]!r}. Rename one.")
@@ -86,9 +101,15 @@ def _sites(wide: pd.DataFrame, site: str | None, kept: list[str]) -> tuple[pd.In
     """The name of each row's site, and the other columns."""
     column = site if site in wide.columns else None
     if site is None and _is_numbered(wide) and len(wide.columns) and wide.columns[0] not in kept:
-        first = wide.iloc[:, 0]
-        is_text = pd.to_numeric(first, errors="coerce").count() * 2 < first.count()
-        column = wide.columns[0] if is_text or SITE_HEADING.fullmatch(wide.columns[0]) else None
+        heading, first = wide.columns[0], wide.iloc[:, 0]
+        numbers = pd.to_numeric(first, errors="coerce")
+        if 2 * numbers.count() < first.count() or SITE_HEADING.fullmatch(heading):
+            column = heading
+        elif len(first) > 4 and (numbers.astype(float).diff()[1:] > 0).all():
+            raise InputError(
+                f"{heading} rises from row to row, as the numbers of sites do. If it names them, add "
+                f"site={heading!r}. If it is a species, pass table.rename_axis('site')."
+            )
     sites = wide.index if column is None else pd.Index(wide[column])
     where = "the index" if column is None else f"the column {column}"
     if sites.hasnans:
@@ -111,8 +132,8 @@ def _numbers(column: pd.Series, sites: pd.Index) -> Floats | None:
     unread = np.flatnonzero(np.isnan(numbers) & column.notna().to_numpy())
     words = {row: str(column.iloc[row]).strip().casefold() for row in unread}
     stray = [row for row, word in words.items() if word not in BLANKS]
-    if not stray:
-        return numbers
+    if not stray:  # unless they were declared to be labels, as by read_table(text=)
+        return None if column.dtype in ("category", pd.StringDtype()) else numbers
     if np.isnan(numbers).all() and not {words[row] for row in stray} <= TICKS:
         return None
     raise InputError(

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import corrteach as ct
@@ -66,9 +67,34 @@ def test_a_file_as_r_writes_it(tmp_path):
         (WIDE[["plot", "habitat"]], {}, "no numbers"),
         (WIDE, {"keep": ["ph"]}, "no column 'ph'"),
         (WIDE, {"blank": "zero"}, "blank must be"),
+        (WIDE.assign(Year=[2019, 2020]), {}, r"Year would be counted as a species.*keep=\['Year'\]"),
+        (WIDE.assign(**{"Trap no.": [4, 2]}), {}, "Trap no. would be counted as a species"),
+        (pd.DataFrame({"Aufnahme": [3, 4, 7, 8, 9], "Poa": 1}), {}, "Aufnahme rises.*site='Aufnahme'"),
         ("plots.csv", {}, "read_table"),
     ],
 )
 def test_refusals(wide, options, message):
     with pytest.raises(ct.InputError, match=message):
         ct.long_table(wide, **options)
+
+
+def test_a_polars_table():
+    long = ct.long_table(pl.DataFrame(WIDE.to_dict("list")), keep="pH")
+    pd.testing.assert_frame_equal(long, LONG, check_dtype=False)
+
+
+@pytest.mark.parametrize("heading", ["ID No", "Sample_ID", "Plot #", "Nr.", "Relevé", "haul id"])
+def test_the_numbers_of_sites_are_not_a_species(heading):
+    long = ct.long_table(pd.DataFrame({heading: [357, 356], "cod": [3, 0]}))
+    assert long.to_dict("list") == {"site": [357, 356], "sp": ["cod", "cod"], "abundance": [3, 0]}
+
+
+def test_a_rising_first_species_can_be_declared():
+    wide = pd.DataFrame({"Poa": [3, 4, 7, 8, 9], "Carex": 1})
+    assert set(ct.long_table(wide.rename_axis("site")).sp) == {"Poa", "Carex"}
+
+
+def test_sites_keep_their_numbers_and_declared_labels_describe_them(tmp_path):
+    (tmp_path / "plots.csv").write_text(",zone,Poa\n1,4,10\n2,5,20\n3,4,30\n")
+    long = ct.long_table(ct.read_table(tmp_path / "plots.csv", text="zone"))
+    assert long[["site", "abundance", "zone"]].values.tolist() == [[1, 10, "4"], [2, 20, "5"], [3, 30, "4"]]
