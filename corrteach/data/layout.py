@@ -21,7 +21,8 @@ MAX_CELLS = 100_000_000
 SAMPLE_ROWS = 400  # the top of a file, from which its separator and header are judged
 _GAPS = MISSING | MISSING_NUMBER | {"#REF!", "#VALUE!", "#NAME?"}
 _starts_as_number = re.compile(r"[-+−<>~$€£]?\s*[.,]?\d").match  # dates and "12 cm" too
-_opens_a_note = re.compile(r"(?i)[#*]+(\s|$)|##|(notes?|sources?|key)\s*:|\(\d+ rows").match
+_is_date = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b").match
+opens_a_note = re.compile(r"(?i)[#*]+(\s|$)|##|(notes?|sources?|key)\s*:|\(\d+ rows").match
 _is_unit = re.compile(
     r"\((?![\d.,]+\)).+\)|\[.+\]|[-%]|[-+=: ]{3,}"
     r"|°[CF]|[kmµ]?g|[kcmµ]m[23²³]?|m[23²³]|m[lL]|ha|min|days|(?!\d|[nN]/[aA])\w{1,3}/\w{1,3}"
@@ -98,12 +99,18 @@ class Sample:
         others = self.cells[(self.cells != cells).any(1), place] if cells[place] else []
         return _pattern(cells[place]) in map(_pattern, others)
 
+    def resembles(self, row: int) -> bool:
+        """Whether half of a row's labels, or more, are like those of other rows."""
+        cells = self.grid.cells[row]
+        labels = [place for place in self.used if cells[place] not in _GAPS and not is_number(cells[place])]
+        return 2 * sum(self.recurs(row, place) for place in labels) >= max(len(labels), 1)
+
     def words(self, row: int) -> list[str]:
         """The cells of a row that stand over numbers and are not values themselves."""
         return [
             cell
             for place in self.numeric
-            if not ((cell := self.grid.cells[row, place]) in _GAPS or is_number(cell))
+            if not ((cell := self.grid.cells[row, place]) in _GAPS or is_number(cell) or _is_date(cell))
             and not (_starts_as_number(cell) and self.recurs(row, place))
         ]
 
@@ -130,7 +137,8 @@ class Sample:
 
 
 def _is_remark(first: str) -> bool:
-    return first.startswith("#") or first.endswith(":") or bool(_opens_a_note(first))
+    is_label = re.fullmatch(r"#\w*\d+|\w+\d:", first)
+    return (first.startswith("#") or first.endswith(":") or bool(opens_a_note(first))) and not is_label
 
 
 def _are_years(cells: list[str]) -> bool:
@@ -145,6 +153,8 @@ def find_header(grid: Grid) -> int:
 
     def is_title(row: int) -> bool:
         cells = grid.filled(row)
+        if len(cells) == 2 and cells[0].endswith(":") and not cells[1].endswith(":"):
+            return True
         if _is_remark(cells[0]):  # "#OTU ID" is a name, if no better line follows
             fits = grid.widths[row] == grid.widths[row + 1] and len(cells) >= len(sample.used) > 1
             return not fits or sample.holds_names(row + 1) or _is_remark(grid.filled(row + 1)[0])
@@ -155,17 +165,18 @@ def find_header(grid: Grid) -> int:
     header = rows[0]
     if not sample.covers(header):
         header = next((row for row in rows if sample.holds_names(row)), header)
-    above = rows[: rows.index(header)]
-    # The first of these has no names above it, and a second may be a subtitle. More could be a table.
-    if len(above) > 2 or (len(above) == 2 and any(map(is_number, grid.filled(above[1])))):
+    _check_nothing_above(sample, header, rows[: rows.index(header)])
+    names = grid.cells[header]
+    is_alike = sample.recurs(header, sample.used[0]) and not is_number(names[sample.used[0]])
+    is_sure = sample.holds_names(header) and not re.search(r"\d", names[sample.used[0]])  # "treatment"
+    if (is_alike or sample.resembles(header)) and not (is_sure or sample.holds_values(header)):
         raise InputError(
-            f"{grid.named(above[1])} could be data, but line {grid.lines[header]} looks like column names. "
-            f"To leave out all that is above those, give header={grid.lines[header]}; to read from the top, "
-            f"give header={grid.lines[above[0]]}. Save each table in a file of its own."
+            f"{grid.named(header)} is like the rows below it, so it could be data. Put a row above it with a "
+            f"name for every column; if these are the names, give header={grid.lines[header]}."
         )
-    numbers = list(filter(is_number, grid.cells[header]))
+    numbers = list(filter(is_number, names))
     is_counted = len(numbers) > 2 and numbers == [str(number + 1) for number in range(len(numbers))]
-    if sample.holds_values(header) and not (is_counted and not is_number(grid.cells[header, 0])):
+    if sample.holds_values(header) and not (is_counted and not is_number(names[0])):
         raise InputError(
             f"line {grid.lines[header]} holds numbers where the column names should be. Add a row of names "
             f"above it; if these are the names, give header={grid.lines[header]}; if the columns were split "
@@ -182,6 +193,26 @@ def find_header(grid: Grid) -> int:
     return header
 
 
+def _check_nothing_above(sample: Sample, header: int, passed: list[int]) -> None:
+    """Refuse if a line above the names could be data. Those `passed` over have several cells."""
+    grid, names = sample.grid, sample.grid.filled(header)
+    # The first of them has no names above it, and a second may be a subtitle. More could be a table.
+    doubtful = [row for row in passed[1:] if len(passed) > 2 or any(map(is_number, grid.cells[row]))]
+    for row in range(header):
+        cells = grid.filled(row)
+        could_be_names = row in passed and grid.widths[row] >= len(names) and 2 * len(cells) > len(names)
+        if could_be_names or (cells[0] == names[0] and row + 1 < header):
+            doubtful.append(row + 1)
+        elif sample.resembles(row) and not opens_a_note(cells[0]):
+            doubtful.append(row)
+    if doubtful:
+        raise InputError(
+            f"{grid.named(min(doubtful))} could be data, but line {grid.lines[header]} looks like column "
+            f"names. To leave out all that is above those, give header={grid.lines[header]}; otherwise give "
+            "header= the line that has the names. Save each table in a file of its own."
+        )
+
+
 def _is_units(cells: list[str]) -> bool:
     """Whether these are all units, such as "(mm)" or "g", or a ruled line."""
     return all(map(_is_unit, cells)) and (len(cells) > 1 or cells[0].startswith(("(", "[", "---")))
@@ -196,9 +227,9 @@ def keep_data(grid: Grid, header: int) -> list[str]:
     is_data = np.arange(len(filled)) > header
     sample = Sample(grid, min(header + 1, len(filled) - 1))
 
-    for row in np.flatnonzero(is_data & (is_ragged | np.fromiter(map(_opens_a_note, first), bool))):
+    for row in np.flatnonzero(is_data & (is_ragged | np.fromiter(map(opens_a_note, first), bool))):
         has_number = any(map(is_number, grid.cells[row]))
-        if _opens_a_note(first[row]) and (is_ragged[row] or (count[row] <= 2 and not has_number)):
+        if opens_a_note(first[row]) and (is_ragged[row] or (count[row] <= 2 and not has_number)):
             is_data[row] = first[row] in "#*" and not is_ragged[row] and count[row] > 1
         elif re.match(r"#(?!\d)", first[row]) and is_ragged[row] and not has_number:
             is_data[row] = False
@@ -211,14 +242,14 @@ def keep_data(grid: Grid, header: int) -> list[str]:
         place = filled[row].argmax()
         is_apart = after_gap[end : row + 1].any() and not after_gap[header + 2 : end].any()
         is_sentence = len(first[row].split()) > 3 or ": " in first[row]
-        if (
-            is_apart or (is_sentence and (is_ragged[row] or place in sample.numeric))
-        ) and place == sample.used[0]:
-            is_data[row] &= bool(_starts_as_number(first[row]))
+        is_misplaced = is_sentence and (is_ragged[row] or place in sample.numeric)
+        if (is_apart or is_misplaced) and place == sample.used[0]:
+            is_data[row] &= bool(_starts_as_number(first[row])) or sample.resembles(row)
 
     for row in np.flatnonzero(is_data)[:1]:
         cells = grid.filled(row)
         is_data[row] = not (_is_units(cells) and (sample.words(row) or cells[0].startswith(("---", ":--"))))
+        is_data[row] |= sample.recurs(row, sample.used[0]) and not cells[0].startswith("-")
 
     shares_name = ((grid.cells == names) & filled).any(1) | (first == first[header])
     for row in np.flatnonzero(is_data & (shares_name | after_gap | np.r_[False, count[:-1] == 1])).tolist():

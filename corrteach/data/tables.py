@@ -13,7 +13,15 @@ import numpy as np
 import pandas as pd
 
 from corrteach.data.cells import is_number, typed_table
-from corrteach.data.layout import SAMPLE_ROWS, Grid, check_no_summary, find_header, keep_data, named_columns
+from corrteach.data.layout import (
+    SAMPLE_ROWS,
+    Grid,
+    check_no_summary,
+    find_header,
+    keep_data,
+    named_columns,
+    opens_a_note,
+)
 from corrteach.errors import InputError
 from corrteach.text import existing_file, read_text
 
@@ -170,7 +178,8 @@ def _swallows_rows(row: list[str], separator: str) -> bool:
 
 def _best_separator(text: str) -> str:
     """The one that splits the longest run of lines, since the others miss the names or the data."""
-    lines = [line[0] for line in islice(re.finditer(r"(?m)^(?!# )[\t;,| ]*+.{1,50000}", text), SAMPLE_ROWS)]
+    top = islice(re.finditer(r"(?m)^[\t;,| ]*+.{1,50000}", text), SAMPLE_ROWS)
+    lines = [line[0] for line in top if not opens_a_note(line[0])]
     merits = {}
     for separator in "\t;,| ":  # in order of preference
         rows = [next(_reader([line], separator, strict=False)) for line in lines]
@@ -179,6 +188,8 @@ def _best_separator(text: str) -> str:
         # Any sentence has spaces, so they must give rows of one length.
         runs = (list(run) for _, run in groupby(rows, len if separator == " " else lambda row: len(row) > 1))
         run = max((run for run in runs if len(run[0]) > 1), key=len)
+        if separator == "\t" and len(run) > 1 and len(set(map(len, run))) == 1:
+            return separator  # nobody types a tab in a value
         numbers = sum(bool(is_number(cell.strip())) for cell in chain.from_iterable(run))
         most = max((found for _, found in merits.values()), default=1)
         if separator != " " or numbers >= most or all('" "' in line for line in lines):
