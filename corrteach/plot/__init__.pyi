@@ -47,6 +47,7 @@ from .simulations import bootstrap as bootstrap
 from .simulations import intervals as intervals
 from .simulations import null_distribution as null_distribution
 from .simulations import power as power
+from .simulations import power_panels as power_panels
 from .simulations import pvalues as pvalues
 from .simulations import rejection_rates as rejection_rates
 from .trees import draw as draw

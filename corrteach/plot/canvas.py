@@ -3,7 +3,6 @@
 Nothing here uses pyplot, and the style holds only while a figure is being drawn.
 """
 
-import gc
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from cycler import cycler
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, FigureBase, SubFigure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -78,13 +78,10 @@ class Canvas:
                 self._agg.draw()
 
     def frame(self, draw: Callable[[Figure], object]) -> Image.Image:
-        """The picture that `draw` makes on an empty figure, which is then thrown away."""
+        """The picture that `draw` makes on an empty figure, which is then let go."""
         with self.figure() as figure:
             draw(figure)
-        # A figure is full of cycles. Collected while young it takes a moment; left to grow old, frames pile
-        # up until Python goes through everything in the notebook, and the slider stalls.
-        self._agg.figure = figure = self._blank
-        gc.collect(1)
+        self._agg.figure = self._blank
         return self.pixels()
 
     def pixels(self) -> Image.Image:
@@ -193,9 +190,14 @@ def _plan(fig: Figure) -> tuple[object, ...]:
             str(cell.get_gridspec().get_height_ratios()),
         )
         labels = ax.get_title(), ax.get_title("left"), ax.get_title("right"), ax.get_xlabel(), ax.get_ylabel()
-        panels.append((grid, ax.axison, *(len(label.splitlines()) for label in labels)))
+        keys = tuple(_longest_tick_label(key.yaxis) for key in ax.child_axes)  # colour bars at its side
+        panels.append((grid, ax.axison, keys, *(len(label.splitlines()) for label in labels)))
     headings = tuple(len(text.get_text().splitlines()) for text in _headings(fig))
     return tuple(panels), headings, len(_subfigures(fig)), len(fig.legends)
+
+
+def _longest_tick_label(axis: Axis) -> int:
+    return max(map(len, axis.get_major_formatter().format_ticks(axis.get_majorticklocs())), default=0)
 
 
 def _label_room(fig: Figure) -> Floats:

@@ -1,4 +1,4 @@
-"""A covariance matrix as a picture."""
+"""Numbers as colours: a covariance matrix, any other table, and the colour bar that explains them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PathCollection
+from matplotlib.colorbar import Colorbar
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.image import AxesImage
 from matplotlib.textpath import TextPath
+from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
 from numpy.typing import ArrayLike
 
@@ -21,6 +24,8 @@ SIGNED = LinearSegmentedColormap.from_list("signed", ["#7A2E00", VERMILION, "whi
 POSITIVE = LinearSegmentedColormap.from_list("positive", ["white", BLUE, "#08306B"])
 MOST_NUMBERED = 12
 MOST_LABELLED = 24
+# Places for a colour bar: left, bottom, width and height, as fractions of its panel.
+BESIDE, BELOW = (1.04, 0, 0.05, 1), (0.1, -0.07, 0.8, 0.04)
 
 
 def covariance(
@@ -31,14 +36,14 @@ def covariance(
     title: str = "",
     vmax: float | None = None,
     numbers: bool | None = None,
-    colourbar: bool = False,
+    colourbar: bool = True,
 ) -> AxesImage:
     """Draw a square matrix: white for zero, blue for positive entries, orange for negative ones.
 
     ``labels`` names the rows and defaults to a DataFrame's index. A run of equal labels, such as the
     stations of one route, is named once and ruled off as a block. Cells show their numbers in a matrix of
     up to 12 rows, unless ``numbers`` says otherwise. ``vmax`` is the darkest value: fix it under a slider,
-    so that a larger variance looks darker.
+    so that a larger variance looks darker. ``colourbar=False`` leaves out the key.
     """
     values = np.asarray(matrix, dtype=float)
     if values.ndim != 2 or values.shape[0] != values.shape[1] or not values.size:
@@ -59,7 +64,7 @@ def covariance(
     if len(values) <= MOST_NUMBERED if numbers is None else numbers:
         _write_numbers(ax, values, darkest)
     if colourbar:
-        ax.figure.colorbar(image, cax=ax.inset_axes((1.04, 0, 0.05, 1)))
+        colour_bar(ax, image, inset=BESIDE)
     return image
 
 
@@ -68,6 +73,18 @@ def shade(ax: Axes, values: np.ndarray, darkest: float, aspect: Any = None) -> A
     shades, lowest = (SIGNED, -darkest) if (values < 0).any() else (POSITIVE, 0)
     scale: dict[str, Any] = {"cmap": shades.with_extremes(bad=NULL), "vmin": lowest, "vmax": darkest}
     return ax.imshow(values, aspect=aspect, interpolation="nearest", interpolation_stage="data", **scale)
+
+
+def colour_bar(
+    ax: Axes, colours: ScalarMappable, label: str = "", *, inset: Any = None, **options: Any
+) -> Colorbar:
+    """A slim key to a panel's colours. An `inset` keeps close to a panel of fixed shape."""
+    place = {"ax": ax} if inset is None else {"cax": ax.inset_axes(inset)}
+    bar = ax.figure.colorbar(colours, **place | {"ticks": MaxNLocator(4, steps=[1, 2, 5, 10])} | options)
+    bar.ax.tick_params(labelsize=8, length=2, pad=1.5)
+    bar.ax.spines[:].set_linewidth(0.5)
+    bar.set_label(label, fontsize=9)
+    return bar
 
 
 def _label_rows(ax: Axes, labels: list[str]) -> None:

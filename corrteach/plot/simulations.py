@@ -1,12 +1,14 @@
 """What many simulated data sets give: P-values, null distributions, intervals and rejection rates."""
 
 from collections.abc import Collection, Iterable
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.markers import CARETUPBASE
+from matplotlib.figure import FigureBase
+from matplotlib.markers import CARETRIGHTBASE, CARETUPBASE
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -21,6 +23,8 @@ from corrteach.plot.palette import CYCLE, DATA, HIGHLIGHT, NULL, TRUTH, colour, 
 
 # A valid method is marked as inflated in about one study in 500.
 BY_CHANCE = 0.002
+FALSE_POSITIVE_TOP = 0.25
+MARKERS = "os^Dv<>ph"
 
 
 def pvalues(
@@ -72,13 +76,14 @@ def null_distribution(
     tail: str | None = "upper",
     bins: int = 40,
     colour: str = HIGHLIGHT,
+    log: bool = False,
 ) -> None:
     """Draw a statistic's values under the null hypothesis, with a line at the value observed.
 
     Give the result of a bootstrap or permutation test, or the draws and the observed value. Draws as extreme
     as that value are in colour: those in the ``"upper"`` or ``"lower"`` tail, those as far from zero for
     ``"both"``, or none for ``None``; a test knows its own tail. The height is a density, so a curve such as
-    χ² can be laid over it.
+    χ² can be laid over it. ``log`` puts it on a log scale, where a thin tail can be seen.
     """
     if isinstance(draws, SimulatedTest):
         xlabel = draws.name if xlabel is None else xlabel
@@ -98,6 +103,11 @@ def null_distribution(
     ax.axvline(observed, ymax=0.72, color=TRUTH, linewidth=1.5, label=f"observed: {observed:.3g}")
     xlabel = "Test statistic" if xlabel is None else xlabel
     ax.set(ylim=(0, 1.4 * (counts / area).max()), xlabel=xlabel, ylabel="Density", title=title)
+    if log:
+        lowest = 0.5 / area[0]  # so that a single draw shows
+        ax.set(ylim=(lowest, lowest * (2 * counts.max()) ** 1.4), yscale="log", ylabel="Density (log scale)")
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.minorticks_off()
     ax.legend(loc="upper right")
 
 
@@ -186,9 +196,9 @@ def power(
         for row in at_null[_above(at_null, significance)].itertuples()
     }
     styles = _distinct_styles(table["method"].unique())
-    for method, rows in table.groupby("method", sort=False):
-        rows = rows.sort_values(x) if pd.api.types.is_numeric_dtype(rows[x]) else rows
-        style: dict[str, Any] = {**styles[method], "marker": "o", "markersize": 3}
+    for (method, rows), marker in zip(table.groupby("method", sort=False), cycle(MARKERS)):
+        rows = _in_order(rows, x)
+        style: dict[str, Any] = {**styles[method], "marker": marker, "markersize": 4}
         band = 0.18
         if rows["power"].isna().all():
             style |= {"label": f"{method}: no test", "linestyle": "none", "marker": ""}
@@ -207,6 +217,37 @@ def power(
         ax.legend(**place)
 
 
+def power_panels(
+    fig: FigureBase, table: pd.DataFrame, x: str | None = None, *, xlabel: str | None = None, **options: Any
+) -> list[Axes]:
+    """Draw each method's power in a panel of its own, over the others in grey: for curves that overlap.
+
+    The ``options`` are those of ``power``.
+    """
+    x, methods = _axis(table, x), table.groupby("method", sort=False)
+    across = int(np.ceil(np.sqrt(len(methods))))
+    down = -(-len(methods) // across)
+    panels: list[Axes] = []
+    for place, (_, rows) in enumerate(methods):
+        ax = fig.add_subplot(down, across, place + 1)
+        for _, other in methods:
+            other = _in_order(other, x)
+            ax.plot(other[x], other["power"], color=NULL, linewidth=0.7, zorder=1)
+        power(ax, rows, x, **options | {"xlabel": "", "ylabel": "", "legend": False})
+        curve = ax.lines[len(methods)]
+        curve.set(alpha=1, linewidth=1.8)
+        ax.set_title(str(curve.get_label()).replace(": ", "\n"), fontsize=9.5)
+        ax.tick_params(labelleft=place % across == 0, labelbottom=place + across >= len(methods))
+        panels.append(ax)
+    fig.supxlabel(x if xlabel is None else xlabel, fontsize=10)
+    fig.supylabel(options.get("ylabel", "Rejection rate"), fontsize=10)
+    return panels
+
+
+def _in_order(rows: pd.DataFrame, x: str) -> pd.DataFrame:
+    return rows.sort_values(x) if pd.api.types.is_numeric_dtype(rows[x]) else rows
+
+
 def rejection_rates(
     ax: Axes,
     table: pd.DataFrame,
@@ -219,15 +260,18 @@ def rejection_rates(
     """Draw one bar for each method, from a table of ``ct.power`` with a single grid point.
 
     Hollow bars mark the methods in ``inflated`` and, if the ``null`` hypothesis is true, those that reject
-    it too often. The axis ends at ``top``. By default that is 0.2, 0.4 or 1, the least that holds the rates;
-    but it is 1 under a slider or on a shared axis, where the scale must not change.
+    it too often. The axis ends at ``top``, and a longer bar ends in an arrowhead. For false positives the
+    default is 0.25, which shows 5% against 10%. Otherwise it is 0.2, 0.4 or 1, the least that holds the
+    rates; but 1 under a slider, where the scale must not change. On a shared axis it is always 1.
     """
     if _grid(table):
         raise InputError(f"The bars show one grid point, but {_grid(table)[0]} varies. Use ct.plot.power.")
     significance, places = _significance(table), range(len(table))
-    if top is None:
-        held = is_embedded() or len(ax.get_shared_x_axes().get_siblings(ax)) > 1
-        highest = 1 if held else np.fmax(table["upper"].max(), significance)
+    shared = len(ax.get_shared_x_axes().get_siblings(ax)) > 1
+    if top is None and null and not shared:
+        top = max(FALSE_POSITIVE_TOP, min(2 * significance, 1))
+    elif top is None:
+        highest = 1 if shared or is_embedded() else np.fmax(table["upper"].max(), significance)
         top = min(end for end in (0.2, 0.4, 1.0) if end >= highest)
     check_number("top, the end of the axis,", top, significance, 1)
     hollow = table["method"].isin(inflated) | (null & _above(table, significance))
@@ -244,14 +288,20 @@ def rejection_rates(
     ax.hlines(places, *table[["lower", "upper"]].clip(upper=top).T.to_numpy(), color=TRUTH, linewidth=1)
     for place, row, empty in zip(places, table.itertuples(), hollow, strict=True):
         text = "no test" if np.isnan(row.power) else f"{row.power:.0%}{' (inflated)' * empty}"
-        ax.text(
-            min(np.fmax(row.upper, significance), top) + 0.015 * top, place, text, va="center", fontsize=9
-        )
+        end = min(np.fmax(row.upper, significance), top) + 0.015 * top
+        if row.power > top:
+            ax.plot(top, place, marker=CARETRIGHTBASE, markersize=9, color=colours[place])
+            end += 0.05 * top
+        if empty and row.lower > 0.6 * top:  # the longer text would run off the panel
+            ax.text(min(row.lower, top) - 0.015 * top, place, text, va="center", ha="right", fontsize=9)
+        else:
+            ax.text(end, place, text, va="center", fontsize=9)
     ax.axvline(significance, color=TRUTH, linestyle="--", linewidth=0.8)
     ax.set_yticks(places, table["method"])
-    ax.set_xticks(np.linspace(0, top, 5))
+    ax.set_xticks(np.linspace(0, top, 6 if top in (0.25, 0.5) else 5))
+    ax.xaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
     ax.spines["bottom"].set_bounds(0, top)
-    xlabel = f"{'False-positive' if null else 'Rejection'} rate (dashed: {significance:g})"
+    xlabel = f"{'False-positive' if null else 'Rejection'} rate (dashed: {100 * significance:g}%)"
     ax.set(xlim=(0, 1.25 * top), ylim=(len(table) - 0.4, -0.6), xlabel=xlabel, title=title)
 
 

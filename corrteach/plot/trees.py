@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import Normalize, to_hex
+from matplotlib.colors import Colormap, Normalize, to_hex
 from matplotlib.figure import FigureBase
 from matplotlib.transforms import offset_copy
 from numpy.typing import ArrayLike
@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from corrteach.arguments import choose
 from corrteach.arrays import Floats
 from corrteach.errors import InputError
-from corrteach.plot.matrices import POSITIVE, covariance
+from corrteach.plot.matrices import BELOW, POSITIVE, colour_bar, covariance
 from corrteach.plot.output import figure
 from corrteach.plot.palette import DATA, NULL
 from corrteach.trees import Paths, Tree, ancestral_states, as_tree, match_tips, shared_paths
@@ -47,6 +47,7 @@ def tree(
     limits: tuple[float, float] | None = None,
     scale: bool = False,
     title: str = "",
+    colourbar: bool | str = True,
 ) -> LineCollection:
     """Draw a tree, with its tips at 0, 1, 2, ... in ``tree.drawing_order``, like the rows of an image.
 
@@ -56,7 +57,7 @@ def tree(
 
     ``trait`` colours the branches. It holds values for the tips, whose ancestors are then estimated, or it is
     the result of ``simulate_paths``. ``limits`` are the values at the ends of the colour scale: fix them
-    under a slider. Pass the result to ``fig.colorbar`` for a key.
+    under a slider. ``colourbar`` is the label of the key below the tree, or False for none.
     """
     tree, root = drawable(tree), choose("root", root, LABEL_PLACES)
     depth, row, above = tree.depth, node_rows(tree), tree.parent[:-1]
@@ -98,6 +99,12 @@ def tree(
     if tree.n_tips <= MOST_LABELLED if labels is None else labels:
         tips = np.column_stack([tree.heights, row[: tree.n_tips]])
         name_tips(ax, tree.tips, tips[:, ::-1] if upright else tips, root)
+    if trait is not None and colourbar:
+        label = _trait_name(trait) if colourbar is True else colourbar
+        if upright or scale:  # names or an axis are in the way, so the panel must make room
+            colour_bar(ax, lines, label, location="bottom", shrink=0.8, pad=0.02)
+        else:
+            colour_bar(ax, lines, label, inset=BELOW, orientation="horizontal")
     return lines
 
 
@@ -123,6 +130,10 @@ def node_values(tree: Tree, trait: ArrayLike | Paths) -> Floats:
     if trait.tree.tips != tree.tips or not np.array_equal(trait.tree.parent, tree.parent):
         raise InputError("These paths were simulated on another tree. Draw them on their own, paths.tree.")
     return trait.at_nodes
+
+
+def _trait_name(trait: ArrayLike | Paths) -> str:
+    return plain_name(str(getattr(trait, "name", None) or "trait"))
 
 
 def trait_norm(values: Floats, limits: tuple[float, float] | None) -> Normalize:
@@ -255,14 +266,25 @@ def draw(
 
     side, border = int(np.clip(18 * n, 240, 1300)), 20
     width = 280 + 7 * min(max(map(len, tree.tips)), 40)
-    canvas = Canvas(width + matrix * (side + border) + 2 * border, side + 2 * border)
+    canvas = Canvas(
+        width + matrix * (side + border) + 2 * border, side + 2 * border + 80 * (trait is not None or matrix)
+    )
     canvas.style = {"background-color": "white"}
 
     def panel(left: int, width: int) -> Any:
         bounds = (left, left + width, border, border + side)
         return canvas.cartesian(bounds=bounds, padding=0, show=False, ymin=-0.5, ymax=n - 0.5)
 
+    def key(left: int, shades: Colormap, low: float, high: float, label: str) -> None:
+        palette = toyplot.color.Palette([to_hex(shade) for shade in shades(np.linspace(0, 1, 32))])
+        colours = toyplot.color.LinearMap(palette, domain_min=low, domain_max=high)
+        level = side + border + 35
+        ends = {"x1": left + 10, "x2": left + 210, "y1": level, "y2": level}
+        canvas.color_scale(colours, **ends, label=html.escape(label))
+
     toy.draw(axes=panel(border, width), padding=0, **(defaults | style))
+    if trait is not None:
+        key(border, TRAIT_SHADES, value.min(), value.max(), _trait_name(trait))
     if values is not None:
         rows, columns = np.indices((n, n)).reshape(2, -1)
         panel(2 * border + width, side).rectangle(
@@ -271,6 +293,7 @@ def draw(
             title=[f"{value:.3g}" for value in values.flat],
             style={"stroke": "#DDDDDD", "stroke-width": 0.5},
         )
+        key(2 * border + width, POSITIVE, 0, values.max() or 1.0, "covariance")
     return canvas
 
 

@@ -1,6 +1,8 @@
 """``explore``: a drawing function with its sliders, shown in the way that suits the place where it runs."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,7 +111,7 @@ class Explorer:
         seeds = np.random.SeedSequence(self.seed if seed is None else seed)
         rng = np.random.default_rng(seeds)
         untouched = rng.bit_generator.state
-        with embedded():
+        with embedded(), _collected_young() if self.redraw == "drag" else nullcontext():
             picture = self._canvas.frame(lambda fig: self.function(fig, rng, **(self.defaults | values)))
         self.is_random |= rng.bit_generator.state != untouched or seeds.n_children_spawned > 0
         return picture
@@ -117,3 +119,20 @@ class Explorer:
     def render(self, *, seed: int | None = None, **values: Any) -> bytes:
         """The picture as PNG: all the work that one move of a slider takes."""
         return output.png(self.pixels(seed=seed, **values))
+
+
+@contextmanager
+def _collected_young() -> Iterator[None]:
+    """Collect a quick frame's garbage once, at its end. The collector is left as it was found.
+
+    A figure is full of cycles. One that lives through a collection counts as old, and every few frames Python
+    would then search the whole notebook for garbage, which takes longer than two frames.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.collect(0)
+            gc.enable()

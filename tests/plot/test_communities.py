@@ -78,3 +78,25 @@ def test_refusals():
         ct.plot.community(Figure().subplots(), table, [1, 2, 3])
     with pytest.raises(ct.InputError, match="plot"):
         ct.plot.community(Figure().subplots(), table, "Y", columns="plot")
+
+
+def test_bars_of_a_fit_are_the_sd_that_each_term_adds_to_a_cell():
+    table, cov = community(8, 15)
+    fit = ct.pglmm("Y ~ 1 + (1|site) + (1|sp__@site)", table, {"sp": cov["sp"]})
+    matrix = ct.vcv(cov["sp"]).to_numpy()
+    diagonal = matrix.diagonal().mean() / np.linalg.det(matrix) ** (1 / 8)
+    ax = Figure().subplots()
+    ct.plot.standard_deviations(ax, fit)
+    assert fit.variances["1|sp__@site"] > 0
+    added = fit.variances.to_numpy() * [1, diagonal, 1]
+    assert [bar.get_width() ** 2 for bar in ax.patches] == pytest.approx(added)
+
+
+@pytest.mark.parametrize("repulsion", [False, True])
+def test_a_panel_says_if_it_is_repulsion_and_has_a_key(repulsion):
+    table, cov = community(6, 5)
+    formula, cov = "Y ~ 1 + (1|site) + (1|sp__@site)", {"sp": cov["sp"]}
+    for model in (formula, ct.pglmm(formula, table, cov, repulsion=repulsion)):
+        panels = ct.plot.random_terms(Figure(), model, table, cov, repulsion=repulsion)
+        assert ["repulsion" in above.get_title() for above, _ in panels.values()] == [False, repulsion]
+        assert all(ax.images[0].colorbar for pair in panels.values() for ax in pair)

@@ -107,3 +107,35 @@ def test_methods_that_would_look_alike_get_different_colours(ax):
     ct.plot.power(ax, ct.power(lambda rng, n_sims, b1: dict.fromkeys(names, np.ones(n_sims)), 10, b1=[0, 1]))
     assert ax.lines[0].get_color() == ct.plot.colour("LMM")
     assert len({line.get_color() for line in ax.lines[:3]}) == 3
+
+
+def test_false_positives_keep_a_short_axis_and_a_longer_bar_says_its_rate():
+    table = ct.power(study, 500, b1=0)
+    table.loc[table["method"] == "LM", ["power", "lower", "upper"]] = 0.6, 0.55, 0.65
+    panels = []
+
+    @ct.explore(b=ct.Slider(0, 1))
+    def bars(fig, rng, b):
+        panels.append(fig.subplots())
+        ct.plot.rejection_rates(panels[0], table, null=True)
+
+    assert [label.get_text() for label in panels[0].get_xticklabels()][:3] == ["0%", "5%", "10%"]
+    assert panels[0].patches[1].get_width() == 0.25 and panels[0].texts[1].get_text() == "60% (inflated)"
+
+
+def test_each_method_can_have_a_panel_of_its_own():
+    table = ct.power(study, 500, b1=[1, 0])
+    panels = ct.plot.power_panels(Figure(), table)
+    assert [ax.get_title() for ax in panels] == [
+        "LMM",
+        "LM\n20% false positives",
+        f"{table.method[2]}\nno test",
+    ]
+    own = table[table["method"] == "LM"].sort_values("b1")
+    assert panels[1].lines[3].get_ydata().tolist() == own["power"].tolist()
+
+
+def test_on_a_log_scale_one_draw_in_the_tail_shows(ax):
+    ct.plot.null_distribution(ax, np.r_[np.linspace(0, 1, 4999), 10], 5, log=True)
+    heights = ax.patches[1].get_data().values
+    assert ax.get_yscale() == "log" and 0 < ax.get_ylim()[0] < heights.max()

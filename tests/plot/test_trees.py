@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,3 +83,18 @@ def test_a_notebook_shows_a_toytree_as_described_html_alone():
     canvas = plot.draw(TREE, alt='Five "tips"')
     assert 'aria-label="Five &quot;tips&quot;"' in canvas._repr_html_()
     assert canvas._repr_png_() is None
+
+
+def test_a_coloured_tree_has_a_key_that_names_its_trait():
+    trait = pd.Series(range(TREE.n_tips), TREE.tips, name="body_mass")
+    key = plot.tree(Figure().subplots(), TREE, trait=trait, limits=(-1, 9)).colorbar
+    assert key.ax.get_xlabel() == "body mass" and key.ax.get_xlim() == (-1, 9)
+    assert plot.tree(Figure().subplots(), TREE, trait=trait, colourbar=False).colorbar is None
+    assert "body mass" in plot.draw(TREE, trait=trait)._repr_html_()
+
+
+def test_a_tree_is_drawn_where_toytree_cannot_be_imported(monkeypatch):
+    monkeypatch.setitem(sys.modules, "toytree", None)
+    assert plot.draw(TREE, trait=TRAIT, matrix=True) is None
+    with pytest.raises(InputError, match="Leave out its option node_sizes="):
+        plot.draw(TREE, node_sizes=4)

@@ -46,16 +46,19 @@ def test_every_call_gets_the_same_random_numbers_until_new_data():
     assert calls[-1][0] == 2 and calls[-1][1] != calls[0][1]
 
 
-def test_a_slider_needs_no_thread_and_leaves_the_process_as_it_was(monkeypatch):
+@pytest.mark.parametrize("redraw", ["drag", "button"])
+def test_a_slider_needs_no_thread_and_leaves_the_process_as_it_was(redraw, monkeypatch):
     def state():
         return gc.get_freeze_count(), gc.isenabled(), gc.get_threshold(), repr(matplotlib.rcParams)
 
     monkeypatch.delattr(threading.Thread, "start")
     before = state()
-    noise, calls = recorder(redraw="button")
+    noise, calls = recorder(redraw=redraw)
     panel = Panel(noise)
     panel.request = {"values": [2], "new_data": 0, "count": 1}
     assert calls[-1][0] == 2 and panel.answer["problem"] == ""
+    with pytest.raises(TypeError):
+        noise.render(sd="wide")
     assert state() == before
 
 

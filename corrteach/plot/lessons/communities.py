@@ -83,7 +83,7 @@ def community(
     limit: float | None = None,
     labels: bool = True,
     title: str = "",
-    colourbar: bool = False,
+    colourbar: bool = True,
 ) -> AxesImage:
     """Draw a long table as species × sites, with the trees in ``cov`` along its margins.
 
@@ -112,7 +112,10 @@ def community(
     if sum(map(len, sites.labels)) > 24:
         ax.tick_params(axis="x", labelrotation=90)
     if colourbar:
-        ax.figure.colorbar(image, ax=ax, label=value if isinstance(value, str) else "", shrink=0.8)
+        key: dict[str, Any] = {"shrink": 0.8, "pad": 0.02}
+        if image.get_clim() == (0, 1) and np.isin(image.get_array().compressed(), (0, 1)).all():
+            key |= {"boundaries": [-0.5, 0.5, 1.5], "ticks": [0, 1], "shrink": 0.2, "aspect": 4}
+        matrices.colour_bar(ax, image, value if isinstance(value, str) and value != title else "", **key)
     return image
 
 
@@ -189,7 +192,7 @@ def random_terms(
     Each panel has its own colour scale unless ``vmax`` (matrices) and ``limit`` (tables) fix the darkest
     values, as they should under a slider. ``rows``, ``columns`` and ``order`` are as in ``community``.
     """
-    random, table, sources, known = _parts(model, data, cov, repulsion)
+    random, table, sources, known, repelled = _parts(model, data, cov, repulsion)
     shown = [key for key in known if key != "residual"] if terms is None else _checked(terms, known)
     sizes = known | dict(zip(_checked(variances or {}, known), (variances or {}).values(), strict=True))
     if not shown or not all(0 <= size < np.inf for size in sizes.values()):
@@ -216,12 +219,14 @@ def random_terms(
         title = key if key == "residual" else f"({key})".replace("$", r"\$")
         matrix = sizes[key] * _pattern(random, key, chosen)
         averaged_if_fine(matrices.covariance(above, matrix, vmax=vmax, numbers=False), len(matrix))
-        above.set_title(f"{title}\nSD {np.sqrt(sizes[key]):.2g}", fontsize=9.5)
+        kind = "repulsion, " if key in repelled else ""
+        above.set_title(f"{title}\n{kind}SD {np.sqrt(sizes[key]):.2g}", fontsize=9.5)
         if len(blocks) < 8:
             ends = np.tile([-0.5, len(chosen) - 0.5, np.nan], len(blocks))
             rules = np.repeat(blocks, 3)
             above.plot([*ends, *rules], [*rules, *ends], color=NULL, lw=0.6, scalex=False, scaley=False)
-        draw_table(below, drawn[key], species, sites, limit)
+        image = draw_table(below, drawn[key], species, sites, limit)
+        matrices.colour_bar(below, image, inset=matrices.BESIDE)
         below.set_box_aspect(1)
         above.set_xlabel(caption, fontsize=8)
         below.set_xlabel(sites.name, fontsize=8)
@@ -233,12 +238,13 @@ def random_terms(
 
 def _parts(
     model: Fit | str, data: Any, cov: Mapping[str, Any] | None, repulsion: Repulsion
-) -> tuple[RandomPart, Any, Mapping[str, Any], dict[str, float]]:
-    """The random part, the columns of its rows, the trees and the variances."""
+) -> tuple[RandomPart, Any, Mapping[str, Any], dict[str, float], set[str]]:
+    """The random part, the columns of its rows, the trees, the variances and the terms of repulsion."""
     if isinstance(model, Fit) and isinstance(fitted := model.model, MixedModel):
         known = {key: float(model.variances.get(key, 0.0)) for key in (*fitted.random.levels, "residual")}
         table = fitted.design.frame if data is None else as_table(data).iloc[fitted.design.positions]
-        return fitted.random, table, cov or {name: one.tree for name, one in fitted.related.items()}, known
+        sources = cov or {name: one.tree for name, one in fitted.related.items()}
+        return fitted.random, table, sources, known, {key for key, _ in getattr(fitted, "repelled", ())}
     if not isinstance(model, str) or data is None:
         raise InputError(
             "Give a fitted model with random terms, or a formula and a table of species and sites."
@@ -251,7 +257,8 @@ def _parts(
         f"no_response ~ {right}", table.assign(no_response=0.0), used, repulsion, "refuse"
     )
     random = RandomPart(design.random, phyr_relation(options["related"], options["repelled"]))
-    return random, table.iloc[design.positions], cov or {}, dict.fromkeys((*random.levels, "residual"), 1.0)
+    known = dict.fromkeys((*random.levels, "residual"), 1.0)
+    return random, table.iloc[design.positions], cov or {}, known, {key for key, _ in options["repelled"]}
 
 
 def _two_sides(
@@ -303,7 +310,7 @@ def _pattern(random: RandomPart, key: str, rows: Ints) -> Floats:
 
 def standard_deviations(
     ax: Axes,
-    variances: Mapping[str, float] | pd.Series,
+    variances: Fit | Mapping[str, float] | pd.Series,
     truth: Mapping[str, float] | None = None,
     *,
     limit: float | None = None,
@@ -311,15 +318,32 @@ def standard_deviations(
 ) -> None:
     """Draw a bar for the SD of each of a fit's ``variances``, with the ``@`` terms in colour.
 
+    Given the fit itself, a bar is the SD that its term adds to a cell of the table. Only then can the bars
+    be compared, since a tree's matrix or a slope's predictor multiplies the estimate.
+
     ``truth`` gives true variances by the same names, which are marked on the bars. ``limit`` ends the axis:
     fix it under a slider.
     """
-    sizes = np.sqrt(pd.Series(variances, dtype=float))
+    weights: defaultdict[str, float] = defaultdict(lambda: 1.0)
+    xlabel = "Fitted SD"
+    if isinstance(variances, Fit):
+        weights.update(_mean_diagonals(variances))
+        variances, xlabel = variances.variances, "SD added to a cell"
+    sizes = pd.Series({name: np.sqrt(weights[name] * size) for name, size in variances.items()}, dtype=float)
     names = list(sizes.index)
     ax.barh(range(len(names)), sizes, height=0.7, color=[BLUE if "@" in name else NULL for name in names])
     if truth:
         places = [names.index(name) for name in truth]
-        ax.plot(np.sqrt(list(truth.values())), places, "D", color=TRUTH, markersize=4, clip_on=False)
+        marks = np.sqrt([weights[name] * size for name, size in truth.items()])
+        ax.plot(marks, places, "D", color=TRUTH, markersize=4, clip_on=False)
     ax.set_yticks(range(len(names)), names)
-    xlabel = "Estimated SD (◆ truth)" if truth else "Estimated SD"
+    xlabel += " (◆ truth)" if truth else ""
     ax.set(xlim=(0, limit), ylim=(len(names) - 0.4, -0.6), xlabel=xlabel, title=title)
+
+
+def _mean_diagonals(fit: Fit) -> dict[str, float]:
+    """The variance of a row, on average, under each term of variance 1."""
+    random, _, _, known, _ = _parts(fit, None, None, False)
+    count = len(fit.model.design.positions)
+    blocks = np.array_split(np.arange(count), -(-count // FINEST))  # the whole matrix could be huge
+    return {key: sum(np.trace(_pattern(random, key, rows)) for rows in blocks) / count for key in known}

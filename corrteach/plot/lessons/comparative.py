@@ -17,7 +17,7 @@ from corrteach.arrays import Floats
 from corrteach.errors import InputError
 from corrteach.models.results import Fit
 from corrteach.plot import trees
-from corrteach.plot.matrices import SIGNED
+from corrteach.plot.matrices import BESIDE, SIGNED, colour_bar
 from corrteach.plot.palette import (
     BLUE,
     CYCLE,
@@ -105,7 +105,8 @@ def species_regressions(
 def rates_by_damage(ax: Axes, pvalues: pd.DataFrame, bins: pd.Categorical, *, title: str = "") -> None:
     """Draw how often each column of P-values is below 0.05, in bins of distance from the true tree.
 
-    The bars are two Monte Carlo standard errors each way. An empty bin is left blank.
+    The bars are two Monte Carlo standard errors each way. An empty bin is left blank. The axis is a
+    square-root scale, on which 5% and 10% lie well apart.
     """
     groups = (pvalues < 0.05).groupby(bins, observed=False)
     rates, errors = groups.mean(), groups.sem()
@@ -115,8 +116,12 @@ def rates_by_damage(ax: Axes, pvalues: pd.DataFrame, bins: pd.Categorical, *, ti
         ax.errorbar(places, rates[method], 2 * errors[method], **style)
     ax.axhline(0.05, color=TRUTH, linestyle="--", linewidth=0.8)
     ax.set_xticks(places, rates.index)
+    ax.set_yscale("function", functions=(lambda rate: np.sqrt(np.maximum(rate, 0)), np.square))
+    ax.set_yticks(
+        [0, 0.01, 0.05, 0.1, 0.2, 0.4, 0.7, 1], ["0", "1%", "5%", "10%", "20%", "40%", "70%", "100%"]
+    )
     ax.set(ylim=(0, 1), xlabel="Wrong splits in the tree", ylabel="False-positive rate", title=title)
-    ax.legend(loc="upper left", ncols=2)
+    ax.legend(loc="lower right", ncols=2)
 
 
 def paired_species(ax: Axes, table: pd.DataFrame, trait: str, *, sort: bool = False) -> None:
@@ -155,7 +160,7 @@ def rates_by_setting(
     axes = fig.subplots(len(methods), squeeze=False)[:, 0]
     for ax, (method, rows) in zip(axes, methods, strict=True):
         percent = 100 * rows.pivot(index=down, columns=[block, within], values="power").sort_index(axis=1)
-        ax.imshow(percent, origin="lower", **shades)
+        image = ax.imshow(percent, origin="lower", **shades)
         for (row, column), rate in np.ndenumerate(percent):
             ink = TRUTH if rate < 32 else "white"
             ax.text(column, row, f"{rate:.0f}", ha="center", va="center", fontsize=9, color=ink)
@@ -171,6 +176,10 @@ def rates_by_setting(
     top.set_xticks(starts + width / 2, [f"{labels[1]} = {value:g}" for value in blocks], fontsize=10)
     top.tick_params(length=0)
     axes[-1].set_xlabel(labels[2])
+    key = fig.colorbar(
+        image, ax=axes, label="False positives (%)", ticks=[0, 5, 20, 40, 60], aspect=35, pad=0.02
+    )
+    key.ax.set(yscale="linear", ylim=(0, 65))
 
 
 def slopes_within(ax: Axes, table: pd.DataFrame, fit: Fit) -> None:
@@ -225,4 +234,4 @@ def grid_maps(fig: FigureBase, maps: Mapping[str, ArrayLike], label: str, *, sig
         image = ax.imshow(cells.reshape(side, side), origin="lower", **scale)
         ax.set(title=title, xlabel="East", xticks=[1, side], yticks=[1, side])
     panels[0].set_ylabel("North")
-    fig.colorbar(image, cax=panels[-1].inset_axes((1.06, 0, 0.06, 1)), label=label)
+    colour_bar(panels[-1], image, label, inset=BESIDE)

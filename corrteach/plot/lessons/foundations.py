@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from corrteach.arrays import Floats
+from corrteach.plot.matrices import colour_bar
 from corrteach.plot.palette import BLUE, DATA, HIGHLIGHT, NULL, TRUTH, jitter
 
 
@@ -41,7 +42,9 @@ def likelihood_surface(
 ) -> None:
     """Shade a log-likelihood with a row for each SD, and mark its peak and the point ``at``."""
     row, column = np.unravel_index(surface.argmax(), surface.shape)
-    ax.contourf(means, sds, surface - surface.max(), [-8, -4, -2, -1, -0.5, -0.1, 0], cmap="Blues", alpha=0.8)
+    levels = [-8, -4, -2, -1, -0.5, -0.1, 0]
+    shades = ax.contourf(means, sds, surface - surface.max(), levels, cmap="Blues", alpha=0.8)
+    colour_bar(ax, shades, "Compared with the peak", ticks=levels, pad=0.02)
     ax.plot(means[column], sds[row], "+", color=TRUTH, markersize=10)
     ax.plot(*at, "o", color=HIGHLIGHT, markeredgecolor="white", markersize=9, clip_on=False, zorder=3)
     ax.set(xlabel="μ (mm)", ylabel="σ (mm)")
