@@ -15,6 +15,7 @@ from .inference.intervals import intervals as intervals
 from .inference.lrt import lrt as lrt
 from .inference.modelled_means import contrasts as contrasts
 from .inference.modelled_means import means as means
+from .inference.modelled_means import slopes as slopes
 from .inference.permutation import permutation_test as permutation_test
 from .inference.r2 import r2 as r2
 from .inference.signal import blomberg_k as blomberg_k

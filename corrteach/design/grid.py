@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -15,8 +16,8 @@ from corrteach.design.design import Design, read_like, recoded
 from corrteach.design.expressions import FACTOR_FUNCTIONS, Evaluator, Variable
 from corrteach.design.factors import Factor, factor_of, label_of, loose
 from corrteach.design.formula import columns_in, unwrapped
-from corrteach.design.matrix import model_matrix
-from corrteach.design.syntax import Node
+from corrteach.design.matrix import Coding, model_matrix
+from corrteach.design.syntax import Node, name_node
 from corrteach.errors import InputError
 
 Names = str | Sequence[str]
@@ -34,16 +35,26 @@ class Grid:
     others: Mapping[str, pd.Index]  # the values of the predictors that are held, or averaged over
 
 
-def reference_grid(design: Design, factor: Names, by: Names, at: Mapping[str, Any] | None) -> Grid:
-    """Each term is averaged over its own predictors only, so many factors make no huge grid."""
+def reference_grid(
+    design: Design, factor: Names | None, by: Names, at: Mapping[str, Any] | None, *, slope: str | None = None
+) -> Grid:
+    """Each term is averaged over its own predictors only, so many factors make no huge grid.
+
+    With `slope`, the rows are the derivatives with respect to that predictor, and `factor` may be None.
+    """
     if at is not None and not isinstance(at, Mapping):
         raise InputError(f"at= takes predictors with their values, such as {{'x': [1, 2]}}; not {at!r}.")
     recipe, known = design.recipe, spellings(design)
     chosen = {_predictor(name, known): wanted for name, wanted in (at or {}).items()}
-    own, within = (_predictors(names, known) for names in (factor, by or ()))
+    varied, per = (None, None) if slope is None else _slope_on(design, slope)
+    own, within = (_predictors(names, known) for names in (factor or (), by or ()))
     own, within = (
         [name if name in chosen else _stand_in(name, design) for name in one] for one in (own, within)
     )
+    if varied and factor is None:
+        own = [varied]
+    elif varied and varied not in own + within and np.size(chosen.get(varied)) > 1:
+        within = [*within, varied]  # slopes at several places are not averaged
     named = within + own
     if not own or len(set(named)) < len(named):
         raise InputError('Name each predictor once, as in means(fit, "treatment", by="sex").')
@@ -61,20 +72,55 @@ def reference_grid(design: Design, factor: Names, by: Names, at: Mapping[str, An
     def crossed(names: Sequence[str]) -> pd.MultiIndex:
         return pd.MultiIndex.from_product([values[name] for name in names], names=names)
 
-    def table_for(nodes: Sequence[Node]) -> pd.DataFrame:
-        return crossed(list(dict.fromkeys(named + sources(nodes)))).to_frame(index=False)
-
-    blocks = [np.empty((count, 0))]
-    for coding in recipe.fixed:
-        table = table_for(coding.term)
+    def columns(coding: Coding | None, table: pd.DataFrame) -> Floats:
+        if coding is None:
+            return _evaluator(design, recipe.offsets, table).summed(recipe.offsets).T
         variables = {node: _variable(design, node, table, is_made=node in made) for node in coding.term}
-        blocks.append(
-            model_matrix([coding], variables, len(table)).reshape(count, -1, len(coding.columns)).mean(1)
-        )
-    offset = _evaluator(design, recipe.offsets, table_for(recipe.offsets)).summed(recipe.offsets)
+        return model_matrix([coding], variables, len(table))[0]
+
+    blocks = []
+    for coding in (*recipe.fixed, None):  # the offset comes last
+        needed = [*named, *sources(coding.term if coding else recipe.offsets), *([varied] if varied else [])]
+        table = crossed(list(dict.fromkeys(needed))).to_frame(index=False)
+        if varied and per:
+            sides = _either_side(design, table, varied)
+            low, high = (_evaluator(design, [per], side).numbers(per) for side in sides)
+            block = (columns(coding, sides[1]) - columns(coding, sides[0])) / (high - low)[:, None]
+        else:
+            block = columns(coding, table)
+        blocks.append(block.reshape(count, -1, block.shape[1]).mean(1))
     index = crossed(named) if len(named) > 1 else crossed(named).get_level_values(0)
     others = {name: one for name, one in values.items() if name not in named}
-    return Grid(index, crossed(own), np.hstack(blocks), offset.reshape(count, -1).mean(1), others)
+    rows = np.hstack(blocks)
+    return Grid(index, crossed(own), rows[:, :-1], rows[:, -1], others)
+
+
+def held_offsets(design: Design, grid: Grid) -> Floats:
+    """Each row's offset, were the predictors that the grid does not name held as they are there."""
+    offsets = design.recipe.offsets
+    names = columns_in(offsets, design.frame)
+    table = pd.DataFrame({name: design.frame[name] for name in names}, range(len(design.y)))
+    held = [name for name in names if name in grid.others]
+    cells = product(*(grid.others[name] for name in held))
+    tables = (table.assign(**dict(zip(held, cell, strict=True))) for cell in cells)
+    return np.mean([_evaluator(design, offsets, one).summed(offsets)[0] for one in tables], axis=0)
+
+
+def measurement(design: Design, name: str) -> str | None:
+    """The numeric column behind "mass" or "log(mass)"; None if the model takes it as a factor."""
+    for node in [*_variables(design), *design.recipe.offsets]:
+        columns = columns_in([node], design.recipe.data)
+        column = columns[0] if len(columns) == 1 and _unspaced(node.label) == _unspaced(name) else name
+        is_factor = node in design.recipe.variables and _is_discrete(design, node)
+        if column in columns and not is_factor and len(_values(design, column, {})) == 1:
+            return column
+    return None
+
+
+def is_logged(design: Design, column: str) -> bool:
+    """Whether the formula takes the logarithm of this column."""
+    calls = (inner for node in _variables(design) for inner in node.walk() if inner.kind == "call")
+    return any(call.value in ("log", "log2", "log10") and call.args[0].label == column for call in calls)
 
 
 def observed_values(design: Design, name: str) -> pd.Index:
@@ -106,6 +152,37 @@ def position_of(label: str, labels: list[str], option: str) -> int:
 def check_rows(rows: int, advice: str) -> None:
     if rows > MOST_ROWS:
         raise InputError(f"That table would have {rows:,} rows; the limit is {MOST_ROWS:,}. {advice}")
+
+
+def _slope_on(design: Design, name: object) -> tuple[str, Node]:
+    """The column that is varied for a slope, and the expression of whose units the slope is."""
+    numeric: dict[str, tuple[str, Node]] = {}
+    for node in _variables(design):
+        variable, columns = design.recipe.variables[node], columns_in([node], design.recipe.data)
+        if not isinstance(variable, Factor):
+            for column in columns:
+                if column not in design.levels and design.frame[column].dtype == float:
+                    numeric.setdefault(column, (column, name_node(column)))
+                    if len(variable) == len(columns) == 1:
+                        numeric[node.label] = (column, node)
+    for spelling, found in numeric.items():
+        if isinstance(name, str) and _unspaced(spelling) == _unspaced(name):
+            return found
+    raise InputError(
+        f"{shown(name)} is not a numeric predictor of this model, so it has no slope. "
+        f"The model has: {', '.join(numeric) or 'none'}."
+    )
+
+
+def _either_side(design: Design, table: pd.DataFrame, column: str) -> list[pd.DataFrame]:
+    """The table with a column a little lower and a little higher. Positive values stay positive."""
+    seen, values = np.asarray(design.frame[column], dtype=float), table[column].to_numpy(dtype=float)
+    step = 1e-4 * np.where((values > 0) & (seen.min() >= 0), np.minimum(values, seen.std()), seen.std())
+    return [table.assign(**{column: values + side * step}) for side in (-1, 1)]
+
+
+def _unspaced(name: str) -> str:
+    return "".join(name.split()).strip("`")
 
 
 def _variables(design: Design) -> list[Node]:
@@ -183,14 +260,14 @@ def _variable(design: Design, node: Node, table: pd.DataFrame, *, is_made: bool)
 def _predictors(names: Names, known: Mapping[str, str]) -> list[str]:
     if not isinstance(names, str):
         return [_predictor(name, known) for name in (names if isinstance(names, list | tuple) else [names])]
-    whole = "".join(names.split()) in {"".join(name.split()) for name in known}
+    whole = _unspaced(names) in map(_unspaced, known)
     return [_predictor(name, known) for name in ([names] if whole else names.replace("*", ":").split(":"))]
 
 
 def _predictor(name: object, known: Mapping[str, str]) -> str:
     if isinstance(name, str):
-        unspaced = {"".join(spelling.split()): predictor for spelling, predictor in known.items()}
-        if found := known.get(name) or unspaced.get("".join(name.split()).strip("`")):
+        unspaced = {_unspaced(spelling): predictor for spelling, predictor in known.items()}
+        if found := known.get(name) or unspaced.get(_unspaced(name)):
             return found
     raise InputError(
         f"{shown(name)} is not a fixed predictor of this model, which has: "

@@ -51,6 +51,20 @@ class Transform:
             [target <= heights[0], target >= heights[-1], np.isfinite(target)], [*ends, high], np.nan
         )
 
+    def slope(self, inner: Floats) -> Floats:
+        """The derivative, over a step that is small beside the distance to either end of the domain."""
+        room = np.minimum(inner - self.domain[0], self.domain[-1] - inner)
+        step = 1e-5 * np.minimum(room, np.abs(inner) + np.ptp(self.knots))
+        return (self.of(inner + step) - self.of(inner - step)) / ((inner + step) - (inner - step))
+
+    def multiple_of(self, function: Callable[[Floats], Floats], whole: float = 1.0) -> float | None:
+        """b, if the transform is a + b·function(inner/whole), as log10(y) and scale(log(y)) are of log."""
+        with np.errstate(all="ignore"):
+            own, other = self.of(self.knots), function(self.knots / whole)
+            multiple = (own[-1] - own[0]) / (other[-1] - other[0])
+            misfit = np.ptp(own - multiple * other)
+        return float(multiple) if misfit < 1e-10 * np.ptp(own) else None
+
     def _beyond(self, start: float, direction: int) -> Floats:
         """Steps that double until one goes too far, and then finer ones towards the place where it did."""
         found, trial = np.empty(0), start + direction * np.r_[0, 2.0 ** np.arange(-1000, 1000)]

@@ -1,30 +1,27 @@
-"""Modelled means of the levels of a factor, and the contrasts between them (Searle and others 1980)."""
+"""Modelled means and slopes for the levels of a factor, and contrasts of them (Searle and others 1980)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from corrteach.arguments import checked_level, choose, shown
+from corrteach.arguments import checked_level, choose
 from corrteach.arrays import Floats
-from corrteach.design import Design
-from corrteach.design.factors import label_of, loose
-from corrteach.design.formula import columns_in
-from corrteach.design.syntax import Node, Parser
+from corrteach.design.factors import label_of
+from corrteach.design.grid import Grid, Names, check_rows, position_of, reference_grid
+from corrteach.design.transform import Transform, response_transform
 from corrteach.errors import InputError
 from corrteach.inference.multiplicity import ADJUSTMENTS, adjusted
+from corrteach.inference.separation import Separation
 from corrteach.inference.tables import Table, check_fit
 from corrteach.models.prediction import contrast_df
 from corrteach.models.results import Fit
-from corrteach.solvers.families import IDENTITY, LOGIT, Link
+from corrteach.solvers.families import IDENTITY, LOG, LOGIT, Link
 
-Names = str | Sequence[str]
-MOST_ROWS = 20_000
+MOST_PROFILED = 200  # rows of one table, at a dozen refits each
 
 
 def means(
@@ -43,19 +40,48 @@ def means(
     values of any predictor; `at={"area": 1}` turns counts with `offset(log(area))` into counts per unit area.
 
     The averaging is done on the link scale, which `scale="link"` reports. Otherwise the results are carried
-    back through the link, or through a log, square root, logit or arcsine of the response in the formula.
+    back through the link, and through any monotone function of the response in the formula, such as
+    `log(101 - y)`. The line below the table names the scale. A mean that needs an empty cell is NaN.
     """
-    grid = reference_grid(fit, factor, by, at)
-    link = response_scale(fit) if choose("scale", scale, ["response", "link"]) == "response" else IDENTITY
-    eta, se, df = _estimate(fit, grid.X, grid.offset)
-    reach = special.stdtrit(df, (1 + checked_level(level)) / 2)
-    return Table(_carried_back(link, eta, se, df, reach), grid.index)
+    check_fit(fit, "A table of means")
+    return means_on(fit, reference_grid(fit.model.design, factor, by, at), scale, level)
+
+
+def means_on(fit: Fit, grid: Grid, scale: str, level: float, *, profile: bool = True) -> Table:
+    """Without `profile`, a mean that separation affects has no interval."""
+    back = choose("scale", scale, ["response", "link"]) == "response"
+    way = response_scale(fit) if back else _unchanged(_linear_predictor(fit))
+    found = _estimate(fit, grid.X, grid.offset, level, profile=profile)
+    source = f", carried back from {fit.model.design.response}" * bool(back and _transform(fit))
+    test = f"Means of {way.name}{source}, with {100 * level:g}% Wald intervals."
+    return found.table(fit, grid.index, way, test, tested=False)
+
+
+def slopes(
+    fit: Fit, predictor: str, *, by: Names = (), at: Mapping[str, Any] | None = None, level: float = 0.95
+) -> pd.DataFrame:
+    """The slope on `predictor` within each level of `by`, with its interval and test, as in R's emtrends.
+
+    It is the change in the linear predictor for one unit of `predictor`, which is a column, or a function of
+    one as the formula spells it, such as "log(mass)". The slope of a curve is taken at the column's mean,
+    unless `at` chooses other values. Other predictors are treated as in `means`.
+
+    To compare the slopes, use `contrasts(fit, "treatment", slope=predictor)`.
+    """
+    check_fit(fit, "A table of slopes")
+    grid = reference_grid(fit.model.design, by or None, (), at, slope=predictor)
+    found = _estimate(fit, grid.X, grid.offset, level)
+    test = (
+        f"Slopes of {_linear_predictor(fit)} on {predictor}: {found.test} against zero, with no adjustment."
+    )
+    return found.table(fit, grid.index, IDENTITY, test)
 
 
 def contrasts(
     fit: Fit,
     factor: Names,
     *,
+    slope: str | None = None,
     ref: Any = None,
     by: Names = (),
     at: Mapping[str, Any] | None = None,
@@ -67,13 +93,16 @@ def contrasts(
 
     On a log scale the contrasts are ratios ("b / a"), and on a logit scale odds ratios. Otherwise, or with
     `scale="link"`, they are differences ("b - a") on the scale of the linear predictor. The name of the index
-    says which.
+    says which. `slope="x"` compares the levels' `slopes` on x instead, as differences.
 
     P-values and intervals allow for the number of comparisons within each level of `by`. `adjust` is "tukey",
     "dunnett", "sidak", "bonferroni", "holm", "fdr" or "none". Tukey's method is for all pairs: with `ref` it
-    gives way to Šidák's, as in emmeans.
+    gives way to Šidák's, as in emmeans. A comparison with a level that is separated, as one with only zeros
+    is, gets a likelihood ratio test and a profile interval.
     """
-    grid, adjust = reference_grid(fit, factor, by, at), choose("adjustment", adjust, ADJUSTMENTS)
+    check_fit(fit, "A table of contrasts")
+    grid = reference_grid(fit.model.design, factor, by, at, slope=slope)
+    adjust = choose("adjustment", adjust, ADJUSTMENTS)
     labels = [" ".join(map(label_of, cell)) for cell in grid.cells]
     if len(labels) < 2:
         name = grid.cells.names[0]
@@ -82,180 +111,161 @@ def contrasts(
     if ref is None:
         if adjust == "dunnett":
             raise InputError('adjust="dunnett" compares each level with a control. Name the control in ref=.')
-        _check_size(families * len(labels) * (len(labels) - 1) // 2, "Compare with one level, using ref=.")
+        check_rows(families * len(labels) * (len(labels) - 1) // 2, "Compare with one level, using ref=.")
         pairs = list(combinations(range(len(labels)), 2))
     else:
-        base = _position(" ".join(map(label_of, ref if isinstance(ref, tuple) else [ref])), labels, "ref")
+        base = position_of(" ".join(map(label_of, ref if isinstance(ref, tuple) else [ref])), labels, "ref")
         pairs = [(base, other) for other in range(len(labels)) if other != base]
         adjust = "sidak" if adjust == "tukey" else adjust
     first, second = (len(labels) * np.arange(families)[:, None] + np.array(pairs).T[:, None]).reshape(2, -1)
-    eta, se, df = _estimate(fit, grid.X[second] - grid.X[first], grid.offset[second] - grid.offset[first])
-    if not se.all():
-        raise InputError(f"No coefficient of {fit.formula} tells some of these levels apart: they are equal.")
-    pvalue, reach = adjusted(
-        adjust, (eta / se).reshape(families, -1), df.reshape(families, -1), checked_level(level)
-    )
-    kind, link = _contrast_scale(response_scale(fit), choose("scale", scale, ["response", "link"]))
-    sign = "-" if link is IDENTITY else "/"
+    weights = grid.X[second] - grid.X[first]
+    if not weights.any(1).all():
+        remedy = f" Add the interaction {slope}:{grid.cells.names[0]} to let slopes differ." * bool(slope)
+        raise InputError(
+            f"No coefficient of {fit.formula} tells some of these levels apart: they are equal.{remedy}"
+        )
+    back = choose("scale", scale, ["response", "link"]) == "response"
+    kind, way, unit = ("difference in slope", IDENTITY, 1.0) if slope else _contrast_scale(fit, back=back)
+    offset = grid.offset[second] - grid.offset[first]
+    found = _estimate(fit, weights / unit, offset / unit, level, adjust, families)
+
+    sign = "-" if way is IDENTITY else "/"
     index = pd.Index([f"{labels[b]} {sign} {labels[a]}" for a, b in pairs] * families, name=kind)
     if within := grid.index.names[: -grid.cells.nlevels]:
         index = pd.MultiIndex.from_arrays(
             [*(grid.index.get_level_values(name)[first] for name in within), index]
         )
-    columns = _carried_back(link, eta, se, df, reach.ravel())
-    return Table(columns | {"statistic": eta / se, "pvalue": pvalue.ravel()}, index)
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The row of the model matrix, and the offset, that give each mean."""
-
-    index: pd.Index  # the levels of `by`, then those of the factor
-    cells: pd.MultiIndex  # the factor's alone
-    X: Floats
-    offset: Floats
-
-
-def reference_grid(fit: Fit, factor: Names, by: Names, at: Mapping[str, Any] | None) -> Grid:
-    """Each term is averaged over its own predictors only, so many factors make no huge grid."""
-    check_fit(fit, "A table of means or contrasts")
-    design = fit.model.design
-    values = _reference_values(design, at)
-    own, within = _predictors(factor, values), _predictors(by or (), values)
-    named = within + own
-    if not own or len(set(named)) < len(named):
-        raise InputError('Name each predictor once, as in means(fit, "treatment", by="sex").')
-    count = prod(len(values[name]) for name in named)
-    _check_size(count, "Name fewer factors, or choose some of their levels with at=.")
-
-    def crossed(names: Sequence[str]) -> pd.MultiIndex:
-        return pd.MultiIndex.from_product([values[name] for name in names], names=names)
-
-    def rows_for(nodes: Sequence[Node]) -> Design:
-        varied = list(dict.fromkeys(named + columns_in(nodes, design.recipe.data)))
-        held = {name: column[0] for name, column in values.items() if name not in varied}
-        return design.for_table(crossed(varied).to_frame(index=False).assign(**held), random=False)
-
-    X = np.empty((count, len(design.columns)))
-    for coding, term in zip(design.recipe.fixed, design.terms, strict=True):
-        block = rows_for(coding.term).X[0, :, term.columns]
-        X[:, term.columns] = block.reshape(count, -1, block.shape[1]).mean(1)
-    offset = rows_for(design.recipe.offsets).offset.reshape(count, -1).mean(1)
-    index = crossed(named)
-    return Grid(index if len(named) > 1 else index.get_level_values(0), crossed(own), X, offset)
+    allowance = f", with {ADJUSTMENTS[adjust]} for the number of comparisons" * (len(pairs) > 1)
+    subject = f"Slopes of {_linear_predictor(fit)} on {slope}: " if slope else ""
+    return found.table(fit, index, way, f"{subject}{found.test}{allowance}.")
 
 
 def response_scale(fit: Fit) -> Link:
-    """The way from the data's own units to the linear predictor: the link, or the formula's transform."""
-    model = fit.model
-    if model.link is not IDENTITY:
-        return model.link
-    node, calls = Parser(fit.formula).sides()[1], []
-    while node.kind in ("call", "()") and len(node.args) == 1:
-        calls += [node.value] * (node.kind == "call" and node.value != "I")
-        node = node.args[0]
-    parts = node.args if node.kind == "sum" else (node,)
-    shift = sum(float(part.value) for part in parts if part.kind == "number")
-    name = " of ".join(calls)
-    if name == "log1p":
-        name, shift = "log", shift + 1
-    if name not in _TRANSFORMS:
-        return IDENTITY
-    link = _TRANSFORMS[name]
-    name += f"(y + {shift:g})" * (shift != 0)  # a ratio of y + 1 is no ratio of y, so it stays a difference
-    return Link(name, lambda y: link.of(y + shift), lambda eta: link.inverse(eta) - shift, link.slope)
+    """The way from the data's own units, which name it, to the linear predictor.
+
+    It leads through the formula's transform of the response, and then through the link.
+    """
+    design, link, transform = fit.model.design, fit.model.link, _transform(fit)
+
+    def mean(eta: Floats) -> Floats:
+        return link.inverse(np.maximum(eta, 0) if link.name == "inverse" else eta)
+
+    if transform is None:
+        name = "the proportion" if design.trials is not None else design.response
+        if design.response_levels:
+            name = f"{name} = {design.response_levels[1]}"
+        return Link(name, link.of, mean, link.slope)
+    return Link(
+        transform.inner,
+        lambda y: link.of(transform.of(y)),
+        lambda eta: transform.inverse(mean(eta)),
+        lambda eta: link.slope(eta) / transform.slope(transform.inverse(mean(eta))),
+    )
 
 
-def _logarithm(name: str, base: float) -> Link:
-    unit = np.log(base)
-    return Link(name, lambda y: np.log(y) / unit, lambda eta: base**eta, lambda eta: unit * base**eta)
+def _transform(fit: Fit) -> Transform | None:
+    return response_transform(fit.model.design)
 
 
-_TRANSFORMS = {
-    "log": _logarithm("log", np.e),
-    "log2": _logarithm("log2", 2.0),
-    "log10": _logarithm("log10", 10.0),
-    "qlogis": LOGIT,
-    "sqrt": Link("sqrt", np.sqrt, lambda eta: np.maximum(eta, 0) ** 2, lambda eta: 2 * eta),
-    "asin of sqrt": Link(
-        "asin of sqrt",
-        lambda p: np.arcsin(np.sqrt(p)),
-        lambda eta: np.sin(np.clip(eta, 0, np.pi / 2)) ** 2,
-        lambda eta: np.sin(2 * eta),
-    ),
-}
+def _unchanged(name: str) -> Link:
+    return Link(name, IDENTITY.of, IDENTITY.inverse, IDENTITY.slope)
 
 
-def _contrast_scale(link: Link, scale: str) -> tuple[str, Link]:
-    """What a difference in the linear predictor is called, and the way to it."""
-    if scale == "response" and link.name in ("logit", "qlogis"):
-        return "odds ratio", _TRANSFORMS["log"]
-    if scale == "response" and link.name in ("log", "log2", "log10"):
-        return "ratio", _TRANSFORMS[link.name]
-    return "difference" + f" in {link.name}" * (link is not IDENTITY), IDENTITY
+def _linear_predictor(fit: Fit) -> str:
+    design, link = fit.model.design, fit.model.link
+    return design.response if link is IDENTITY else f"the {link.name} of {design.response}"
 
 
-def _estimate(fit: Fit, X: Floats, offset: Floats) -> tuple[Floats, Floats, Floats]:
-    estimates = fit.estimates
-    variance = np.einsum("ij,ij->i", X @ estimates.matrices["covariance"][0], X)
-    return X @ estimates.params[0] + offset, np.sqrt(np.abs(variance)), contrast_df(estimates, X)
+def _contrast_scale(fit: Fit, *, back: bool) -> tuple[str, Link, float]:
+    """What a difference d in the linear predictor is called, and a way and a unit: way.inverse(d/unit)."""
+    link, transform = fit.model.link, _transform(fit)
+    kinds = [("difference", IDENTITY, IDENTITY), ("ratio", LOG, LOG), ("odds ratio", LOGIT, LOG)]
+    for kind, known, way in kinds if back else []:
+        if link is IDENTITY and transform:
+            whole = transform.domain[-1] if known is LOGIT else 1.0  # 100 for a percentage
+            if unit := transform.multiple_of(known.of, whole):
+                return kind, way, unit
+        elif link is known:
+            return kind, way, 1.0
+    scale = link.name if link is not IDENTITY else transform and fit.model.design.response
+    return f"difference in {scale}" if scale else "difference", IDENTITY, 1.0
 
 
-def _carried_back(link: Link, eta: Floats, se: Floats, df: Floats, reach: Floats) -> dict[str, Floats]:
-    """The interval's ends are transformed, so it is lopsided. The standard error is the delta method's."""
-    ends = np.array([eta - reach * se, eta + reach * se])
-    with np.errstate(over="ignore", divide="ignore"):
-        lower, upper = np.sort(link.inverse(np.maximum(ends, 0) if link.name == "inverse" else ends), axis=0)
-        se = np.abs(link.slope(eta)) * se
-        return {"estimate": link.inverse(eta), "se": se, "df": df, "lower": lower, "upper": upper}
+@dataclass(frozen=True)
+class Combinations:
+    """Linear combinations of the coefficients, each with its test against zero and its interval."""
+
+    eta: Floats
+    se: Floats
+    df: Floats
+    limits: Floats  # (2, rows)
+    statistic: Floats
+    pvalue: Floats
+    notes: tuple[str, ...]
+
+    @property
+    def test(self) -> str:
+        return "Wald t-tests" if np.isfinite(self.df).any() else "Wald z-tests"
+
+    def table(self, fit: Fit, index: pd.Index, way: Link, test: str, *, tested: bool = True) -> Table:
+        """Carrying back its ends makes an interval lopsided. The standard error is the delta method's."""
+        with np.errstate(all="ignore"):
+            estimate, se = way.inverse(self.eta), np.abs(way.slope(self.eta)) * self.se
+            ends = way.inverse(self.limits)
+        lower, upper = np.where(ends[0] > ends[1], ends[::-1], ends)
+        columns = {"estimate": estimate, "se": se, "df": self.df, "lower": lower, "upper": upper}
+        tests = {"statistic": self.statistic, "pvalue": self.pvalue} if tested else {}
+        notes = (*self.notes, *fit.model.design.inestimable)
+        return Table(columns | tests, index).about(fit, test=test, notes=notes)
 
 
-def _reference_values(design: Design, at: Mapping[str, Any] | None) -> dict[str, pd.Index]:
-    """The values of each predictor. As in emmeans, a numeric one with only two values counts as a factor."""
-    recipe = design.recipe
-    in_terms = columns_in([node for coding in recipe.fixed for node in coding.term], recipe.data)
-    values = {}
-    for name in dict.fromkeys(in_terms + columns_in(recipe.offsets, recipe.data)):
-        seen = pd.Index(design.frame[name])
-        distinct = design.levels[name] if name in design.levels else seen.unique().sort_values()
-        is_factor = name in design.levels or len(distinct) <= 2 or seen.dtype.kind not in "iuf"
-        values[name] = distinct if is_factor else pd.Index([np.mean(seen)])
-    if at is not None and not isinstance(at, Mapping):
-        raise InputError(f"at= takes predictors with their values, such as {{'x': [1, 2]}}; not {at!r}.")
-    for name, wanted in (at or {}).items():
-        (known,) = _predictors(name, values)
-        chosen = pd.Index(np.ravel(wanted)).unique()
-        if known in design.levels:
-            labels = list(map(label_of, values[known]))
-            chosen = values[known][[_position(label_of(one), labels, f"at[{name!r}]") for one in chosen]]
-        elif chosen.dtype.kind not in "biuf" or not np.isfinite(chosen).all():
-            raise InputError(f"at[{name!r}] must be one or more numbers; not {wanted!r}.")
-        if chosen.empty:
-            raise InputError(f"at[{name!r}] is empty. Give one or more values.")
-        values[known] = chosen
-    return values
+def _estimate(
+    fit: Fit,
+    whole: Floats,
+    offset: Floats,
+    level: float,
+    adjust: str = "none",
+    families: int = 1,
+    *,
+    profile: bool = True,
+) -> Combinations:
+    """whole·β + offset, for rows of the whole model matrix, which fall into equal `families` of tests."""
+    estimates, X = fit.estimates, fit.model.design.recipe.thinned(whole)
+    eta, known = X @ estimates.params[0] + offset, np.nan_to_num(X)
+    se = np.sqrt(np.abs(np.einsum("ij,ij->i", X @ estimates.matrices["covariance"][0], X)))
+    df = np.where(np.isnan(eta), np.nan, contrast_df(estimates, known))
+    if not (fit.converged or fit.separated):  # as in the fit itself, a search that failed has no test
+        se[:] = np.nan
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = eta / se
 
-
-def _predictors(names: Names, values: Mapping[str, pd.Index]) -> list[str]:
-    listed = list(names) if isinstance(names, list | tuple) else [names]
-    if len(listed) == 1 and isinstance(names, str) and names not in values:
-        listed = [part.strip().strip("`") for part in names.replace("*", ":").split(":")]
-    for name in listed:
-        if not isinstance(name, str) or name not in values:
+    runaways, sides, notes = np.empty(0, dtype=np.intp), {}, []
+    if fit.separated:
+        separation = Separation(fit)
+        runaways = np.flatnonzero(separation.affects(known))
+        se[runaways] = statistic[runaways] = np.nan
+    if len(runaways) and profile:
+        if len(runaways) > MOST_PROFILED:
             raise InputError(
-                f"{shown(name)} is not a fixed predictor of this model, which has: "
-                f"{', '.join(values) or 'none'}. Give one's name, in quotes."
+                f"Separation leaves {len(runaways):,} of these rows to be found by refitting; the limit is "
+                f"{MOST_PROFILED}. Choose fewer levels with at=, or compare with one level, using ref=."
             )
-    return [str(name) for name in listed]
+        for j in runaways:
+            sides[j] = separation.sides(X[j])
+            statistic[j] = np.copysign(separation.distance(X[j], -offset[j]), eta[j])
+            eta[j] = sides[j][0] * np.inf if len(sides[j]) == 1 else np.nan
+        notes.append(
+            "Because of separation, a row with no standard error has a profile interval and, if tested, a "
+            "likelihood ratio test, whose signed root is the statistic. They are NaN if the model has no "
+            "likelihood."
+        )
 
-
-def _position(label: str, labels: list[str], option: str) -> int:
-    matches = [j for j, other in enumerate(labels) if loose(other) == loose(label)]
-    if label not in labels and len(matches) != 1:
-        raise InputError(f"{option} is {label!r}, which is not one of the levels: {', '.join(labels[:20])}.")
-    return labels.index(label) if label in labels else matches[0]
-
-
-def _check_size(rows: int, advice: str) -> None:
-    if rows > MOST_ROWS:
-        raise InputError(f"That table would have {rows:,} rows; the limit is {MOST_ROWS:,}. {advice}")
+    by_family = (values.reshape(families, -1) for values in (statistic, df))
+    pvalue, reach = (values.ravel() for values in adjusted(adjust, *by_family, checked_level(level)))
+    limits = eta + np.outer([-1, 1], reach * se)
+    for j, endless in sides.items():
+        limits[:, j] = [
+            side * np.inf if side in endless else separation.limit(X[j], side, reach[j]) + offset[j]
+            for side in (-1, 1)
+        ]
+    return Combinations(eta, se, df, limits, statistic, pvalue, tuple(notes))

@@ -8,7 +8,15 @@ from scipy import special
 
 from corrteach.arrays import Floats
 
-ADJUSTMENTS = ("tukey", "dunnett", "sidak", "bonferroni", "holm", "fdr", "none")
+ADJUSTMENTS = {
+    "tukey": "Tukey's adjustment",
+    "dunnett": "Dunnett's adjustment",
+    "sidak": "Šidák's adjustment",
+    "bonferroni": "Bonferroni's adjustment",
+    "holm": "Holm's adjustment (Bonferroni's for the intervals)",
+    "fdr": "Benjamini and Hochberg's adjustment (Bonferroni's for the intervals)",
+    "none": "no adjustment",
+}
 WIDEST_RANGE = 40.0
 
 
@@ -16,36 +24,49 @@ def adjusted(adjust: str, t: Floats, df: Floats, level: float) -> tuple[Floats, 
     """P-values for families (families, comparisons) of t-statistics, and the t that each interval reaches to.
 
     "tukey" takes a family to be all the pairs of some means. Holm's and the false discovery rate procedures
-    have no intervals of their own, and get Bonferroni's.
+    have no intervals of their own, and get Bonferroni's. A statistic of NaN is no member of its family.
     """
-    count = t.shape[1]
-    adjust = adjust if count > 1 else "none"
+    made = ~np.isnan(t)
+    pvalue, reach = np.full((2, *t.shape), np.nan)
+    for count in np.unique(made.sum(1)[made.any(1)]):
+        own = made & (made.sum(1, keepdims=True) == count)
+        found = _adjusted(
+            adjust if count > 1 else "none", *(x[own].reshape(-1, count) for x in (t, df)), level
+        )
+        pvalue[own], reach[own] = (x.ravel() for x in found)
+    return pvalue, reach
+
+
+def _adjusted(adjust: str, t: Floats, df: Floats, level: float) -> tuple[Floats, Floats]:
+    count, alone = t.shape[1], 2 * special.stdtr(df, -np.abs(t))
+    low, high = (-special.stdtrit(df, (1 - level) / (2 * share)) for share in (1, count))
+    if adjust == "none":
+        return alone, low
+    if adjust == "bonferroni":
+        return np.minimum(count * alone, 1), high
+    if adjust == "holm":
+        order = alone.argsort(1)
+        stepped = np.maximum.accumulate(np.sort(alone) * np.arange(count, 0, -1), axis=1)
+        return np.take_along_axis(np.minimum(stepped, 1), order.argsort(1), 1), high
+    if adjust == "fdr":
+        from scipy.stats import false_discovery_control  # slow to import
+
+        return false_discovery_control(alone, axis=1), high
 
     def tail(t: Floats) -> Floats:
-        alone = 2 * special.stdtr(df, -np.abs(t))
-        if adjust == "none":
-            return alone
         with np.errstate(divide="ignore"):
-            sidak = -np.expm1(count * np.log1p(-alone))
+            sidak = -np.expm1(count * np.log1p(-2 * special.stdtr(df, -np.abs(t))))
         if adjust == "sidak":
             return sidak
-        if adjust not in ("tukey", "dunnett"):
-            return np.minimum(count * alone, 1)
         tukey = studentised_range_tail(np.sqrt(2) * np.abs(t), (1 + np.sqrt(1 + 8 * count)) / 2, df)
         # Dunnett's distribution lies between the two, and this mixture is emmeans' approximation to it.
         return tukey if adjust == "tukey" else ((count - 1) * tukey + sidak) / count
 
-    low, high = (-special.stdtrit(df, (1 - level) / (2 * share)) for share in (1, count))
-    for _ in range(30 * (adjust in ("tukey", "dunnett", "sidak"))):
+    for _ in range(30):
         middle = (low + high) / 2
         short = tail(middle) > 1 - level
         low, high = np.where(short, middle, low), np.where(short, high, middle)
-    if adjust not in ("holm", "fdr"):
-        return tail(t), low if adjust == "none" else high
-    from statsmodels.stats.multitest import multipletests  # slow to import
-
-    method = "holm" if adjust == "holm" else "fdr_bh"
-    return np.array([multipletests(row, method=method)[1] for row in 2 * special.stdtr(df, -np.abs(t))]), high
+    return tail(t), high
 
 
 def studentised_range_tail(q: Floats, means: float, df: Floats) -> Floats:

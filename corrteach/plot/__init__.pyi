@@ -34,6 +34,7 @@ from .lessons.grouse import route_totals as route_totals
 from .lessons.grouse import route_values as route_values
 from .lessons.grouse import shrinkage as shrinkage
 from .matrices import covariance as covariance
+from .modelled import fitted as fitted
 from .modelled import means as means
 from .output import figure as figure
 from .palette import CYCLE as CYCLE

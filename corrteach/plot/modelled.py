@@ -1,4 +1,4 @@
-"""The data, with the means that a model gives them."""
+"""The data, with the means or the line that a model gives them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,15 +6,101 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 
+from corrteach.arrays import Floats, Ints
+from corrteach.design import Design
 from corrteach.design.factors import label_of
 from corrteach.design.formula import columns_in
-from corrteach.design.syntax import Parser
+from corrteach.design.grid import (
+    Grid,
+    held_offsets,
+    is_logged,
+    measurement,
+    observed_values,
+    reference_grid,
+    spellings,
+)
+from corrteach.design.transform import response_transform
 from corrteach.errors import InputError
-from corrteach.inference import modelled_means
+from corrteach.inference.modelled_means import means_on, response_scale
+from corrteach.inference.tables import check_fit
 from corrteach.models.results import Fit
 from corrteach.plot.palette import CYCLE, DATA, HIGHLIGHT, jitter
 from corrteach.solvers.families import IDENTITY, LOG
+
+POINTS = 60  # along a line
+FEWEST_FOR_A_LINE = 10
+ROWS_OF_A_GROUP = 20  # that its own line is averaged over
+
+
+def fitted(
+    ax: Axes,
+    fit: Fit,
+    x: str,
+    *,
+    by: str | None = None,
+    at: Mapping[str, Any] | None = None,
+    level: float = 0.95,
+    colour: str = HIGHLIGHT,
+    title: str = "",
+) -> pd.DataFrame:
+    """Draw the data against the predictor ``x``, with the fitted line and its confidence band.
+
+    The line is ``ct.means`` along ``x``, which is returned: it is in the response's own units, for a typical
+    group, with the other predictors held equal. The observations are not adjusted for those, only for an
+    offset. A predictor that the formula logs gets a log axis. If ``x`` is a factor, this is ``means``.
+
+    ``by`` names another predictor, and each of its levels gets a line over its own range of ``x``. If it is
+    numeric, the lines are at its 10th, 50th and 90th percentiles, and each point has the colour of the
+    nearest. If it is the grouping of a random term, each group gets a thin line beside the common one.
+
+    ``at`` chooses the values of any predictor. Fewer than ten values of ``x`` are drawn as points with bars.
+    """
+    design = _checked_design(fit, x, by, at)
+    name = measurement(design, x)
+    if name is None:
+        return means(ax, fit, x, by=by, at=at, level=level, colour=colour, title=title)
+    random = by if by in design.recipe.groups() and by not in spellings(design) else None
+    by = None if random else by
+    across, logged = np.asarray(design.frame[name], dtype=float), is_logged(design, name)
+    spaced = np.geomspace if logged else np.linspace
+    chosen = _with_values_of(by, design, at)
+    own_range = name not in chosen
+    chosen.setdefault(name, across.mean())
+    grid = reference_grid(design, name, by or (), chosen)
+    groups, labels = _groups(design, grid)
+    # A level of a factor is drawn only where it has data.
+    spans = [
+        across[groups == j] if by and not measurement(design, by) else across for j in range(len(labels))
+    ]
+    if own_range:
+        ends = [end(span) for span in spans if len(span) for end in (np.min, np.max)]
+        chosen[name] = np.r_[spaced(across.min(), across.max(), POINTS), ends]
+    along = chosen[name] = np.unique(chosen[name])
+    grid = reference_grid(design, name, by or (), chosen)
+    as_line = len(along) >= FEWEST_FOR_A_LINE
+    table, observed = means_on(fit, grid, "response", level, profile=not as_line), _observed(fit, grid)
+
+    for j, (label, span) in enumerate(zip(labels, spans, strict=True)):
+        hue, part = CYCLE[j % len(CYCLE)] if by else colour, table.iloc[j * len(along) :][: len(along)]
+        _draw_data(ax, across[groups == j], observed[groups == j], hue if by else DATA, len(across))
+        if own_range:
+            part = part[(along >= span.min(initial=np.inf)) & (along <= span.max(initial=-np.inf))]
+        places = part.index.get_level_values(-1).to_numpy()
+        if as_line and len(part) > 1:
+            ax.fill_between(places, *_finite_ends(part, observed), color=hue, alpha=0.2, linewidth=0)
+            ax.plot(places, part["estimate"], color=hue, label=label, zorder=3)
+        else:
+            _draw_intervals(ax, places, part, observed, hue, label)
+    if random:
+        lines = _group_lines(fit, grid, name, random, spaced)
+        ax.add_collection(LineCollection(lines, color=DATA, linewidth=0.7, alpha=0.6), autolim=False)
+    if logged:
+        transform = response_transform(design)
+        ax.set(xscale="log", yscale="log" if transform and transform.multiple_of(np.log) else "linear")
+    _finish(ax, fit, grid, table, observed, title)
+    return table
 
 
 def means(
@@ -31,38 +117,139 @@ def means(
     """Draw each level's observations beside its modelled mean and interval, and return ``ct.means``.
 
     Counts with an offset are rescaled to the exposure at which the means are taken. The observations are
-    not adjusted for any other predictor.
+    not adjusted for any other predictor. For a numeric predictor, this is ``fitted``.
     """
-    grid = modelled_means.reference_grid(fit, factor, by or (), at)
-    if grid.cells.nlevels > 1 or grid.index.nlevels > 2:
-        raise InputError("The plot takes one factor for the axis, and at most one more in by=.")
-    table = modelled_means.means(fit, factor, by=by or (), at=at, level=level)
-    model, design, levels = fit.model, fit.model.design, grid.cells.get_level_values(0)
-    scale = modelled_means.response_scale(fit)
-    observed = model.observed(design.y) if model.link is not IDENTITY else scale.inverse(design.y)
-    if model.link is LOG:
-        observed = observed * np.exp(grid.offset.mean() - design.offset[0])
-    places = levels.get_indexer(pd.Index(design.frame[str(levels.name)]))
-    groups = table.index.unique(0) if by else [None]
-    width = 0.8 / len(groups)
-    for j, group in enumerate(groups):
-        part = table.iloc[j * len(levels) : (j + 1) * len(levels)]
-        rows = (places >= 0) & (np.asarray(design.frame[str(table.index.names[0])]) == group if by else True)
+    design = _checked_design(fit, factor, by, at)
+    if measurement(design, factor):
+        return fitted(ax, fit, factor, by=by, at=at, level=level, colour=colour, title=title)
+    chosen = _with_values_of(by, design, at)
+    grid = reference_grid(design, factor, by or (), chosen)
+    (groups, labels), levels = _groups(design, grid), grid.cells.get_level_values(0)
+    table, observed = means_on(fit, grid, "response", level), _observed(fit, grid)
+    places = levels.get_indexer(observed_values(design, str(levels.name)))
+    width = 0.8 / len(labels)
+    for j, label in enumerate(labels):
+        rows = (places >= 0) & (groups == j)
         centre, hue = width * (j + 0.5) - 0.4, CYCLE[j % len(CYCLE)] if by else colour
         across = places[rows] + centre + width * (0.45 * jitter(rows.sum()) - 0.12)
-        ax.plot(across, observed[rows], "o", color=hue if by else DATA, alpha=0.4, markersize=3.5, mew=0)
-        across = np.arange(len(levels)) + centre + 0.25 * width
-        # The interval of a separated level is endless, and must not set the scale.
-        top = max(observed.max(), part["estimate"].max())
-        upper = np.minimum(part["upper"], top + 10 * np.ptp(observed))
-        ax.vlines(across, part["lower"], upper, color=hue, linewidth=2)
-        ax.plot(across, part["estimate"], "o", color=hue, label=label_of(group) if by else None)
-    if by:
-        ax.legend(title=by, loc="upper left", bbox_to_anchor=(1, 1))
-    ax.set_xticks(range(len(levels)), [label_of(one) for one in levels])
-    ylabel = "Proportion" if design.trials is not None else design.response
-    if model.link is IDENTITY and scale is not IDENTITY:
-        columns = columns_in([Parser(fit.formula).sides()[1]], design.frame)
-        ylabel = columns[0] if len(columns) == 1 else f"{ylabel}, transformed back"
-    ax.set(xlim=(-0.5, len(levels) - 0.5), xlabel=levels.name, ylabel=ylabel, title=title)
+        _draw_data(ax, across, observed[rows], hue if by else DATA, len(places))
+        part = table.iloc[j * len(levels) :][: len(levels)]
+        _draw_intervals(ax, np.arange(len(levels)) + centre + 0.25 * width, part, observed, hue, label)
+    ax.set_xticks(range(len(levels)), [_as_text(one) for one in levels])
+    ax.set_xlim(-0.5, len(levels) - 0.5)
+    _finish(ax, fit, grid, table, observed, title)
     return table
+
+
+def _checked_design(fit: Fit, x: object, by: object, at: object) -> Design:
+    check_fit(fit, "This figure")
+    if not isinstance(x, str) or not isinstance(by, str | None):
+        raise InputError(
+            'The plot takes one predictor\'s name for the axis, and at most one more in by="name".'
+        )
+    if not isinstance(at, Mapping | None):
+        raise InputError(f"at= takes predictors with their values, such as {{'x': [1, 2]}}; not {at!r}.")
+    return fit.model.design
+
+
+def _with_values_of(by: str | None, design: Design, at: Mapping[str, Any] | None) -> dict[str, Any]:
+    """`at`, with a low, a middle and a high value of `by` if that is a measurement."""
+    chosen = dict(at or {})
+    if by and (name := measurement(design, by)):
+        values = np.asarray(design.frame[name], dtype=float)
+        chosen.setdefault(name, np.quantile(values, [0.1, 0.5, 0.9], method="nearest"))
+    return chosen
+
+
+def _groups(design: Design, grid: Grid) -> tuple[Ints, list[str | None]]:
+    """Each row's level of `by`, or -1 if that is not drawn; and the levels' labels."""
+    if grid.cells.nlevels > 1 or grid.index.nlevels > 2:
+        raise InputError("The plot takes one predictor for the axis, and at most one more in by=.")
+    if grid.index.nlevels == 1:
+        return np.zeros(len(design.y), dtype=np.intp), [None]
+    levels = grid.index.unique(0)
+    seen = observed_values(design, str(levels.name))
+    if measurement(design, str(levels.name)):
+        return np.abs(np.subtract.outer(seen.to_numpy(), levels.to_numpy())).argmin(1), [
+            np.format_float_positional(one, 4, fractional=False, trim="-") for one in levels.astype(float)
+        ]
+    return levels.get_indexer(seen), [_as_text(one) for one in levels]
+
+
+def _observed(fit: Fit, grid: Grid) -> Floats:
+    """The response in its own units, moved to the offset at which the means are taken."""
+    model, design = fit.model, fit.model.design
+    observed, shift = model.observed(design.y), held_offsets(design, grid) - design.offset[0]
+    if model.link is LOG:
+        observed = observed * np.exp(shift)
+    elif model.link is IDENTITY:
+        observed = observed + shift
+    transform = response_transform(design)
+    return transform.inverse(observed) if transform else observed
+
+
+def _group_lines(fit: Fit, grid: Grid, name: str, grouping: str, spaced: Any) -> list[Floats]:
+    """Each group's predictions over its own range of a predictor, averaged over some of its rows."""
+    design = fit.model.design
+    rows = pd.DataFrame(dict(design.frame))
+    in_offsets = columns_in(design.recipe.offsets, design.frame)
+    rows = rows.assign(**{one: np.mean(grid.others[one]) for one in in_offsets if one in grid.others})
+    groups, count = rows.groupby(grouping, observed=True), POINTS // 4
+    along = spaced(groups[name].min().to_numpy(), groups[name].max().to_numpy(), count, axis=1)
+    stride = -(-groups[name].transform("size") // ROWS_OF_A_GROUP)
+    kept = groups.cumcount() % stride == 0
+    rows, codes = rows[kept], groups.ngroup()[kept].to_numpy()
+    new = rows.loc[rows.index.repeat(count)].assign(**{name: along[codes].ravel()})
+    predicted = fit.predict(new.reset_index(drop=True), random=True).to_numpy().reshape(-1, count)
+    heights, transform = pd.DataFrame(predicted).groupby(codes).mean().to_numpy(), response_transform(design)
+    return list(np.stack([along, transform.inverse(heights) if transform else heights], axis=2))
+
+
+def _draw_data(ax: Axes, across: Floats, observed: Floats, hue: str, total: int) -> None:
+    alpha = float(np.clip(8 / np.sqrt(total), 0.08, 0.6))
+    ax.plot(across, observed, "o", color=hue, alpha=alpha, markersize=3.5, mew=0, rasterized=total > 5000)
+
+
+def _draw_intervals(
+    ax: Axes, across: Floats, part: pd.DataFrame, observed: Floats, hue: str, label: str | None
+) -> None:
+    ax.vlines(across, *_finite_ends(part, observed), color=hue, linewidth=2, zorder=3)
+    ax.plot(across, part["estimate"], "o", color=hue, label=label, zorder=3)
+
+
+def _finite_ends(part: pd.DataFrame, observed: Floats) -> tuple[Floats, Floats]:
+    """An endless interval runs off the panel. Matplotlib would leave it out."""
+    heights = np.r_[observed, part["estimate"][np.isfinite(part["estimate"])]]
+    limits = heights.min() - 10 * np.ptp(heights), heights.max() + 10 * np.ptp(heights)
+    return part["lower"].to_numpy().clip(*limits), part["upper"].to_numpy().clip(*limits)
+
+
+def _response_label(fit: Fit, grid: Grid) -> str:
+    design, name = fit.model.design, response_scale(fit).name
+    if design.trials is not None or design.response_levels:
+        return f"Probability that {name}" if design.response_levels else "Proportion"
+    held = [one for one in columns_in(design.recipe.offsets, design.frame) if one in grid.others]
+    exposures = [f"{one} = {grid.others[one][0]:.3g}" for one in held if len(grid.others[one]) == 1]
+    return f"{name} at {', '.join(exposures)}" if exposures else name
+
+
+def _finish(ax: Axes, fit: Fit, grid: Grid, table: pd.DataFrame, observed: Floats, title: str) -> None:
+    *by, across = map(_as_text, grid.index.names)
+    ax.set(xlabel=across, ylabel=_as_text(_response_label(fit, grid)), title=title)
+    # A band that is far wider than the data must not flatten them.
+    heights = np.r_[observed, table["estimate"][np.isfinite(table["estimate"])]]
+    (low, high), room = ax.get_ylim(), np.ptp(heights)
+    if ax.get_yscale() == "linear" and (low < heights.min() - room or high > heights.max() + room):
+        ax.set_ylim(max(low, heights.min() - room), min(high, heights.max() + room))
+        if heights.min() >= 0 and not (table["lower"] < 0).any():
+            ax.set_ylim(bottom=-0.05 * room)
+    if by:
+        ax.legend(title=by[0], loc="upper left", bbox_to_anchor=(1, 1), alignment="left")
+    if fit.separated or not fit.converged:
+        fault = "Separation" if fit.separated else "Did not converge"
+        ax.text(0.02, 0.98, f"{fault}: print the fit", transform=ax.transAxes, va="top", fontsize=9)
+
+
+def _as_text(label: object) -> str:
+    """Matplotlib would read text between dollar signs as mathematics."""
+    return label_of(label).replace("$", r"\$")

@@ -50,3 +50,49 @@ def test_a_logged_response_is_drawn_in_its_own_units_for_each_group(d):
     assert ax.get_ylabel() == "mass"
     assert ax.lines[2].get_ydata() == pytest.approx(d["mass"][d["side"] == "west"])
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["east", "west"]
+
+
+@pytest.mark.parametrize("draw", [ct.plot.fitted, ct.plot.means])
+def test_each_group_has_the_line_and_band_of_predict_over_its_own_range(d, draw):
+    ax, fit = Figure().subplots(), ct.glmm("count ~ x * trt + offset(log(effort)) + (1|g)", d, "poisson")
+    found = draw(ax, fit, "x", by="trt", at={"effort": 1})
+    band = fit.predict(found.index.to_frame(index=False).assign(effort=1), interval="confidence")
+    np.testing.assert_allclose(found[["estimate", "lower", "upper"]], band[["estimate", "lower", "upper"]])
+    assert ax.get_ylabel() == "count at effort = 1"
+    for j, (level, rows) in enumerate(d.groupby("trt")):
+        (across, heights), points = ax.lines[2 * j + 1].get_data(), ax.lines[2 * j]
+        assert points.get_ydata() == pytest.approx(rows["count"] / rows["effort"])
+        assert (across[0], across[-1]) == (rows["x"].min(), rows["x"].max())
+        assert heights == pytest.approx(found["estimate"][level][across])
+        assert ax.collections[j].get_paths()[0].vertices[:, 1].max() == found["upper"][level][across].max()
+
+
+def test_an_allometry_is_straight_on_log_axes(d):
+    ax, fit = Figure().subplots(), ct.lm("log10(effort) ~ log10(mass)", d)
+    ct.plot.fitted(ax, fit, "log10(mass)")
+    assert (ax.get_xscale(), ax.get_yscale(), ax.get_xlabel()) == ("log", "log", "mass")
+    assert ax.lines[0].get_xydata() == pytest.approx(d[["mass", "effort"]].to_numpy())
+    assert np.polyfit(*np.log10(ax.lines[1].get_data()), 1)[::-1] == pytest.approx(fit.params.to_numpy())
+
+
+def test_the_groups_of_a_random_term_get_their_own_lines(d):
+    ax, fit = Figure().subplots(), ct.lmm("y ~ x + (x|g)", d)
+    ct.plot.fitted(ax, fit, "x", by="g")
+    slopes = [np.polyfit(*line.T, 1)[0] for line in ax.collections[-1].get_segments()]
+    assert np.sort(slopes) == pytest.approx(np.sort(fit.params["x"] + fit.random_effects["x|g"]))
+
+
+def test_a_numeric_by_gives_three_lines_that_share_out_the_points(d):
+    ax = Figure().subplots()
+    found = ct.plot.fitted(ax, ct.lm("y ~ x * mass", d), "x", by="mass")
+    assert found.index.unique(0).tolist() == pytest.approx(d["mass"].quantile([0.1, 0.5, 0.9]), rel=0.05)
+    assert sum(len(points.get_xdata()) for points in ax.lines[::2]) == len(d)
+
+
+def test_species_regressions_hold_other_predictors_at_their_means(d):
+    ax, fit = Figure().subplots(), ct.lm("y ~ mass + x", d)
+    ct.plot.species_regressions(ax, d["x"], d["y"], {"LM": fit})
+    across, heights = ax.lines[0].get_data()
+    assert heights == pytest.approx(fit.predict({"x": across, "mass": [d["mass"].mean()] * 2}))
+    with pytest.raises(ct.InputError, match="plot.fitted"):
+        ct.plot.species_regressions(ax, d["x"], d["y"], {"LM": ct.lm("y ~ mass * x", d)})

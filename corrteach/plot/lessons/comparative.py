@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
 from corrteach.arrays import Floats
+from corrteach.design.formula import columns_in
 from corrteach.errors import InputError
 from corrteach.models.results import Fit
 from corrteach.plot import trees
@@ -85,21 +86,38 @@ def species_regressions(
 ) -> None:
     """Draw species as points, with the line of each fit of y on x, and its slope and P-value above.
 
-    ``shade`` colours the points as the same values colour the tips in ``tree(ax, tree, trait=shade)``.
+    ``shade`` colours the points as the same values colour the tips in ``tree(ax, tree, trait=shade)``. Any
+    other predictors of a fit are held at their means.
     """
     x, y = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
     if shade is None:
         ax.scatter(x, y, s=24, color=DATA)
     else:
         ax.scatter(x, y, s=30, c=np.asarray(shade), cmap=TRAIT_SHADES, edgecolors=DATA, linewidths=0.4)
-    ends = np.array([x.min(), x.max()])
+    ends = np.array([np.nanmin(x), np.nanmax(x)])
     for name, fit in fits.items():
-        (intercept, slope), pvalue = fit.params, fit.pvalues.iloc[1]
+        design, j = fit.model.design, _coefficient_of(x, fit)
+        centre, slope, pvalue = design.X[0].mean(0), fit.params.iloc[j], fit.pvalues.iloc[j]
+        intercept = centre @ fit.params + design.offset.mean() - slope * centre[j]
         test = "P < 0.001" if pvalue < 0.001 else f"P = {pvalue:.3f}"
-        label = f"{name}: slope {slope:.2f} (SE {fit.bse.iloc[1]:.2f}), {test}".replace("-", "−")
+        label = f"{name}: slope {slope:.2f} (SE {fit.bse.iloc[j]:.2f}), {test}".replace("-", "−")
         style: dict[str, Any] = {**line_style(name), "label": label}
         ax.plot(ends, intercept + slope * ends, **style)
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+
+
+def _coefficient_of(x: Floats, fit: Fit) -> int:
+    """The coefficient whose predictor has the values x, if that is all that the model does with them."""
+    design = fit.model.design
+    terms = [term for term in design.terms if term.variables]
+    for coding, term in zip(design.recipe.estimated(), design.terms, strict=True):
+        values = design.X[0, :, term.columns]
+        others = [node for other in design.recipe.fixed if other.name != coding.name for node in other.term]
+        is_alone = set(columns_in(coding.term, design.frame)).isdisjoint(columns_in(others, design.frame))
+        is_x = np.isin(values.round(9), x.round(9)).all()
+        if term in terms and values.shape[1] == 1 and is_alone and (is_x or len(terms) == 1):
+            return term.columns.start
+    raise InputError(f"{fit.formula} is no straight line in these values of x. Draw it with plot.fitted.")
 
 
 def rates_by_damage(ax: Axes, pvalues: pd.DataFrame, bins: pd.Categorical, *, title: str = "") -> None:
