@@ -2,6 +2,9 @@ from . import checks as checks
 from . import plot as plot
 from . import trees as trees
 from .data import datasets as datasets
+from .data.effect_sizes import effect_sizes as effect_sizes
+from .data.relatives import pedigree as pedigree
+from .data.relatives import pic as pic
 from .data.tables import read_table as read_table
 from .data.wide import long_table as long_table
 from .errors import InputError as InputError

@@ -43,7 +43,7 @@ class Grid:
         lines, widths, widest = [], [], 1
         for line, row in rows:
             if "".join(row).strip():
-                flat += row
+                flat += map(str.strip, row)
                 lines.append(line)
                 widths.append(len(row))
                 widest = max(widest, len(row))
@@ -54,7 +54,7 @@ class Grid:
                     )
         self.lines, self.widths = np.array(lines, dtype=int), np.array(widths, dtype=int)
         self.cells = np.full((len(lines), widest), "", dtype=object)
-        self.cells[np.arange(widest) < self.widths[:, None]] = list(map(str.strip, flat))
+        self.cells[np.arange(widest) < self.widths[:, None]] = np.fromiter(flat, object, len(flat))
 
     def filled(self, row: int) -> list[str]:
         return list(filter(None, self.cells[row]))
@@ -248,8 +248,9 @@ def keep_data(grid: Grid, header: int) -> list[str]:
 
     for row in np.flatnonzero(is_data)[:1]:
         cells = grid.filled(row)
-        is_data[row] = not (_is_units(cells) and (sample.words(row) or cells[0].startswith(("---", ":--"))))
-        is_data[row] |= sample.recurs(row, sample.used[0]) and not cells[0].startswith("-")
+        is_ruled = not "".join(cells).strip("-+=: ")
+        are_units = _is_units(cells) and sample.words(row) and not sample.recurs(row, sample.used[0])
+        is_data[row] = not (are_units or (is_ruled and len("".join(cells).strip("+")) > 1))
 
     shares_name = ((grid.cells == names) & filled).any(1) | (first == first[header])
     for row in np.flatnonzero(is_data & (shares_name | after_gap | np.r_[False, count[:-1] == 1])).tolist():

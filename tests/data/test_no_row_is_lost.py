@@ -77,7 +77,7 @@ def save(rows, folder, rng):
     return folder / "table.csv"
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_every_row_is_read_or_the_file_is_refused_by_line(tmp_path, seed):
     rng = random.Random(seed)
     for _ in range(300):

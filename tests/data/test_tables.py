@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from corrteach import lm
 from corrteach.data import layout, tables
 from corrteach.data.tables import read_table
 from corrteach.errors import InputError
@@ -69,6 +70,7 @@ SAME_TABLE = {
     "files joined": CSV.replace("Turdus", f"\ufeff{HEADER}\nTurdus").replace("Lund", "Lund\u200b"),
     "notes with commas": CSV + "Note: mass in g, counts per day\n* unchecked, see text\n",
     "note in two cells": CSV + ",,,\nSource:,field notes,,\n",
+    "no units": f"{HEADER}\n,,-,-\n{BODY}",
     "one unit": f"{HEADER}\n,,(g),\n{BODY}",
     "ruled line, and a count of rows": f"{HEADER}\n-----+-----\n{BODY}(4 rows)\n",
     "Markdown": "".join(
@@ -131,6 +133,16 @@ def test_keeps_what_a_column_means(read, cells, expected):
             "a,x\n" + "root,1\nshoot,2\ntotal,3\n" * 2,
             {"a": ["root", "shoot", "total"] * 2, "x": [1, 2, 3] * 2},
         ),
+        (
+            "sp\t1-1_Mass\t2-1_Area\nA\t1\t2\nB\t3\t4\n",
+            {"sp": ["A", "B"], "1-1_Mass": [1, 3], "2-1_Area": [2, 4]},
+        ),
+        ("plot,x\n1E2,1\n10E1,2\n", {"plot": ["1E2", "10E1"], "x": [1, 2]}),
+        (",Poa\n1,10\n2,20\n", {"row": [1, 2], "Poa": [10, 20]}),
+        (
+            "plot,x\np1,1\np2,2\n\np3,\n",
+            {"plot": ["p1", "p2", "p3"], "x": pytest.approx([1, 2, np.nan], nan_ok=True)},
+        ),
         ("sp,host\nA,oak\nB,ash\n", {"sp": ["A", "B"], "host": ["oak", "ash"]}),
         ("a,tags\n1,x;y\n2,y;z\n", {"a": [1, 2], "tags": ["x;y", "y;z"]}),
         ('a,note\n1,"two\nlines"\n2,5" pot\n', {"a": [1, 2], "note": ["two\nlines", '5" pot']}),
@@ -164,6 +176,8 @@ def test_awkward_layouts(read, text, expected):
         ("a;x\n1;1,234\n2;2,500\n", "'x'.*1,234.*decimal="),
         ("a;x\n1;1.234\n2;12\n", "'x'.*1.234.*decimal="),
         ("a;x\n1;1.5\n2;2,5\n", "'x' mixes decimal marks"),
+        ("p1,wood\np2,open\np3,open\n", r"line 1 \(p1\) is like the rows below.*header=1"),
+        ("plot,x,\na1,1,\na2,2,\n,,\nplot,x,y\nb1,3,4\nb2,5,6\nb3,7,8\n", r"line 2 \(a1\) could be data"),
         ("Masses,spring\na,b\n1,2\n3,4\n", "lines 1 and 2.*header=2"),
         (b"\x89PNG\r\n\x00\x00\x81", "not a text file"),
     ],
@@ -249,6 +263,24 @@ def test_formulas_without_results_are_not_taken_for_gaps(tmp_path):
     file = workbook(tmp_path / "book.xlsx", [["x", "y"], [1, 5], [2, "=A3*2"]])
     with pytest.raises(InputError, match="formulas whose results were never worked out"):
         read_table(file)
+
+
+@pytest.mark.parametrize("merged", ["B2:B3", "B2:C2"])
+def test_a_merged_number_is_neither_a_gap_nor_a_second_observation(tmp_path, merged):
+    file = workbook(
+        tmp_path / "book.xlsx", [["plot", "year", "x"], ["a", 2020, 1], ["b", 2020, 5], ["c", 2021, 3]]
+    )
+    book = openpyxl.load_workbook(file)
+    book.active.merge_cells(merged)
+    book.save(file)
+    with pytest.raises(InputError, match=f"{merged} are merged.*text='year'"):
+        read_table(file)
+    assert read_table(file, text="year")["year"].tolist() == ["2020", "2020", "2021"]
+
+
+def test_text_gives_a_factor(read):
+    table = read("year,y\n2019,1\n2019,1.2\n2020,5\n2020,5.2\n2021,1\n2021,1.2\n", text="year")
+    np.testing.assert_allclose(lm("y ~ year", table).params, [1.1, 4, 0], atol=1e-9)
 
 
 @pytest.mark.parametrize("start", ["0.25", "12", "1.234", "1.1"])
