@@ -3,6 +3,7 @@ from .diagnostics import normal_qq as normal_qq
 from .diagnostics import quantile_residuals as quantile_residuals
 from .diagnostics import scale_location as scale_location
 from .diagnostics import traces as traces
+from .diagnostics import variogram as variogram
 from .effect_sizes import forest as forest
 from .effect_sizes import funnel as funnel
 from .lessons.communities import community as community

@@ -14,8 +14,9 @@ from corrteach import checks
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
 from corrteach.inference.bayes import Posterior
+from corrteach.inference.residual_correlation import Correlogram
 from corrteach.models.results import Fit
-from corrteach.plot.palette import DOTS, HIGHLIGHT, NULL, TRUTH, jitter
+from corrteach.plot.palette import DATA, DOTS, HIGHLIGHT, NULL, TRUTH, jitter
 
 RESIDUAL_DOTS: dict[str, Any] = DOTS | {"alpha": 0.6, "markersize": 3.5}
 MOST_SLICES = 8
@@ -79,6 +80,31 @@ def _against_expected(ax: Axes, values: ArrayLike, expected: Floats) -> None:
     ax.plot(middle, values, "o", **RESIDUAL_DOTS)
 
 
+def variogram(ax: Axes, result: Correlogram, *, title: str = "") -> None:
+    """Draw the result of ``ct.checks.variogram``. Below the band, places are more alike than fitted."""
+    _against_band(ax, result, "semivariance", "variogram", title)
+    ax.set_ylim(bottom=0)
+
+
+def _against_band(ax: object, result: Correlogram, measure: str, check: str, title: str) -> None:
+    if not (isinstance(ax, Axes) and isinstance(result, Correlogram) and result.attrs["measure"] == measure):
+        raise InputError(f"Give one panel, then the result of ct.checks.{check}: {check}(ax, result).")
+    x, estimate = result.index.to_numpy(), result["estimate"]
+    outside = ((estimate < result["lower"]) | (estimate > result["upper"])).to_numpy()
+    # The band reaches a little past the ends, so that a single class has one too.
+    wide = np.r_[0.7 * x[0], x, x[-1] + 0.3 * x[0]]
+    lower, middle, upper = (np.pad(result[name], 1, "edge") for name in ("lower", "expected", "upper"))
+    label = f"{result.attrs['level']:.0%} band of the fit"
+    ax.fill_between(wide, lower, upper, color=NULL, alpha=0.5, linewidth=0, label=label)
+    ax.plot(wide, middle, color=TRUTH, linestyle="--", linewidth=1)
+    ax.plot(x, estimate, "o-", color=DATA, markersize=4, linewidth=1, label=f"data, P = {result.pvalue:.2g}")
+    ax.plot(x[outside], estimate[outside], "D", color=HIGHLIGHT, markersize=6)
+    ax.set(xlim=(0, None), xlabel=str(result.index.name).capitalize(), ylabel=f"Residual {measure}")
+    low, high = min(0, lower.min(), estimate.min()), max(upper.max(), estimate.max())
+    ax.set(ylim=(1.1 * low, high + 0.3 * (high - low)), title=title)  # with room for the legend
+    ax.legend(loc="upper right")
+
+
 def traces(fig: FigureBase, posterior: Posterior, names: str | Sequence[str] | None = None) -> list[Axes]:
     """Draw each chain's path through each parameter, with the warm-up shaded, and return the panels.
 
@@ -97,9 +123,24 @@ def traces(fig: FigureBase, posterior: Posterior, names: str | Sequence[str] | N
 
 
 def autocorrelation(
-    fig: FigureBase, posterior: Posterior, names: str | Sequence[str] | None = None, *, lags: int = 20
-) -> list[Axes]:
-    """Draw, for each chain, the correlation between draws up to `lags` steps apart, and return the panels."""
+    fig: Axes | FigureBase,
+    posterior: Correlogram | Posterior,
+    names: str | Sequence[str] | None = None,
+    *,
+    lags: int = 20,
+    title: str = "",
+) -> list[Axes] | None:
+    """Draw the autocorrelation of a fit's residuals, or of a posterior's chains.
+
+    ``autocorrelation(ax, result, title=)`` draws the result of ``ct.checks.autocorrelation``. Above the band,
+    residuals are more alike than the fit allows.
+
+    ``autocorrelation(fig, posterior, names, lags=)`` draws, for each chain, the correlation between draws
+    up to `lags` steps apart, and returns the panels.
+    """
+    if not isinstance(posterior, Posterior):
+        _against_band(fig, posterior, "autocorrelation", "autocorrelation", title)
+        return None
     panels = _panels(fig, posterior, names)
     for name, ax in panels.items():
         with np.errstate(invalid="ignore"):  # a chain that never moved has no correlation
@@ -111,7 +152,7 @@ def autocorrelation(
     return list(panels.values())
 
 
-def _panels(fig: FigureBase, posterior: Posterior, names: str | Sequence[str] | None) -> dict[str, Axes]:
+def _panels(fig: object, posterior: Posterior, names: str | Sequence[str] | None) -> dict[str, Axes]:
     if not (isinstance(fig, FigureBase) and isinstance(posterior, Posterior)):
         raise InputError("Give a whole figure, then the result of ct.posterior: traces(fig, posterior).")
     chosen = list(posterior.draws) if names is None else [names] if isinstance(names, str) else list(names)
