@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
@@ -11,15 +12,18 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Colormap, Normalize, to_hex
 from matplotlib.figure import FigureBase
+from matplotlib.patches import Patch
 from matplotlib.transforms import offset_copy
 from numpy.typing import ArrayLike
 
 from corrteach.arguments import choose
 from corrteach.arrays import Floats
+from corrteach.design.columns import for_pandas
+from corrteach.design.factors import factor_of
 from corrteach.errors import InputError
 from corrteach.plot.matrices import BELOW, POSITIVE, colour_bar, covariance
 from corrteach.plot.output import figure
-from corrteach.plot.palette import DATA, NULL
+from corrteach.plot.palette import CYCLE, DATA, NULL
 from corrteach.trees import Paths, Tree, ancestral_states, as_tree, match_tips, shared_paths
 from corrteach.trees.evolution import tip_values
 
@@ -58,8 +62,22 @@ def tree(
     ``trait`` colours the branches. It holds values for the tips, whose ancestors are then estimated, or it is
     the result of ``simulate_paths``. ``limits`` are the values at the ends of the colour scale: fix them
     under a slider. ``colourbar`` is the label of the key below the tree, or False for none.
+
+    A ``trait`` of text or categories, such as diet, colours each tip and each clade whose tips all agree.
+    Other branches are grey: no ancestors are estimated.
     """
     tree, root = drawable(tree), choose("root", root, LABEL_PLACES)
+    if states := States.of(tree, trait):
+        lines = _draw_branches(ax, tree, labels=labels, root=root, scale=scale, title=title)
+        width = 1.5 * np.ravel(lines.get_linewidth())[0]
+        lines.set(color=states.colours[:-1], linewidth=width)
+        ends = np.array([branch[-1] for branch in lines.get_segments()[: tree.n_tips]])
+        # A tip's branch may be too short to show its colour.
+        ax.scatter(*ends.T, s=(2.2 * width) ** 2, c=states.colours[: tree.n_tips], linewidths=0, zorder=3)
+        if colourbar:
+            label = _trait_name(trait) if colourbar is True else colourbar
+            states.legend(ax, label, below=root != "top" and not (scale and root in ("left", "right")))
+        return lines
     depth, row, above = tree.depth, node_rows(tree), tree.parent[:-1]
     # A branch is an upright from its parent's row, then a run in as many pieces as its colours need.
     pieces = 1 if trait is None else int(np.clip(600 // tree.n_nodes, 1, 8))
@@ -132,7 +150,49 @@ def node_values(tree: Tree, trait: ArrayLike | Paths) -> Floats:
     return trait.at_nodes
 
 
-def _trait_name(trait: ArrayLike | Paths) -> str:
+@dataclass(frozen=True)
+class States:
+    """A categorical trait: the colour of each of its levels, and of each node."""
+
+    key: dict[str, str]
+    colours: list[str]
+
+    @classmethod
+    def of(cls, tree: Tree, trait: Any) -> "States | None":
+        """None for a trait of numbers."""
+        if trait is None or isinstance(trait, Paths) or np.ndim(trait) > 1:
+            return None
+        values = pd.Series(for_pandas(trait))
+        if pd.api.types.infer_dtype(values) not in ("string", "categorical"):
+            return None
+        if hasattr(trait, "items"):
+            values = values.iloc[match_tips(values.index, tree.tips, source="the trait")]
+        elif len(values) != tree.n_tips:
+            raise InputError(f"The tree has {tree.n_tips} tips but the trait has {len(values)} values.")
+        factor = factor_of(values.array)
+        factor.check_spelling(_trait_name(trait))
+        used = np.unique(factor.codes[factor.codes >= 0])
+        if len(used) > len(CYCLE):
+            raise InputError(
+                f"The trait has {len(used)} categories, and only {len(CYCLE)} colours can be told apart. "
+                "Merge the rare ones."
+            )
+        hues = dict(zip(used.tolist(), CYCLE, strict=False))
+        colours = [hues.get(code, NULL) for code in factor.codes.tolist()]
+        for children in tree.children[tree.n_tips :]:
+            below = {colours[child] for child in children}
+            colours.append(below.pop() if len(below) == 1 else NULL)
+        return cls({factor.labels()[code]: hue for code, hue in hues.items()}, colours)
+
+    def legend(self, ax: Axes, title: str, *, below: bool) -> None:
+        """Below the tree, or else to its left."""
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 3}
+        place = place if below else {"loc": "upper right", "bbox_to_anchor": (0, 1)}
+        patches = [Patch(color=hue) for hue in self.key.values()]
+        ax.legend(patches, list(map(plain_name, self.key)), title=title, handlelength=1, **place)
+
+
+def _trait_name(trait: object) -> str:
     return plain_name(str(getattr(trait, "name", None) or "trait"))
 
 
@@ -167,18 +227,20 @@ def tree_and_matrix(
     """Draw a tree beside its covariance matrix, each row level with its tip, and return the panels.
 
     ``matrix`` replaces the tree's own: a labelled DataFrame, or an array in the order of ``tree.tips``. A
-    ``trait`` colours the branches and gets a third panel, whose range is ``limits``. Other ``options``, such
-    as ``vmax`` and ``numbers``, go to ``covariance``. For two trees in one figure, pass subfigures.
+    ``trait`` colours the branches; one of numbers gets a third panel, whose range is ``limits``. Other
+    ``options``, such as ``vmax`` and ``numbers``, go to ``covariance``. For two trees in one figure, pass
+    subfigures.
     """
     values = in_drawing_order(as_tree(tree), matrix)
     tree = drawable(tree)
-    widths = [0.75, 1.0] if trait is None else [0.75, 1.0, 0.55]
+    has_values = trait is not None and not States.of(tree, trait)
+    widths = [0.75, 1.0, 0.55] if has_values else [0.75, 1.0]
     axes = list(fig.subplots(1, len(widths), width_ratios=widths))
     _draw_branches(axes[0], tree, trait=trait, limits=limits, labels=False)
     names = [plain_name(tree.tips[tip]) for tip in tree.drawing_order] if labels else None
     covariance(axes[1], values, names, **options)
     axes[1].set_xticks([])
-    if trait is not None:
+    if has_values:
         at_tips = trait.at_tips if isinstance(trait, Paths) else tip_values(tree, trait)
         _trait_panel(axes[2], at_tips[tree.drawing_order], limits)
     for ax, width in zip(axes, widths, strict=True):
@@ -226,9 +288,13 @@ def draw(
     ``trait`` colours the branches, and ``matrix=True`` puts the covariance matrix beside the tips. ``alt``
     describes the picture to a reader who cannot see it, and ``style`` goes to toytree's own ``draw``. This is
     too slow for a slider: use ``tree`` or ``tree_and_matrix`` there. Where toytree cannot be imported, as in
-    a browser, they draw this picture too, and it is shown at once.
+    a browser, they draw this picture too, and it is shown at once. So they do for a categorical trait.
     """
     alt = alt or f"A tree of {as_tree(tree).n_tips} tips"
+    if States.of(as_tree(tree), trait):
+        if style:
+            raise InputError(f"A categorical trait is drawn without toytree. Leave out {min(style)}=.")
+        return _draw_without_toytree(tree, trait, matrix, alt)
     try:
         import toyplot
         import toytree  # noqa: F401

@@ -98,3 +98,13 @@ def test_a_tree_is_drawn_where_toytree_cannot_be_imported(monkeypatch):
     assert plot.draw(TREE, trait=TRAIT, matrix=True) is None
     with pytest.raises(InputError, match="Leave out its option node_sizes="):
         plot.draw(TREE, node_sizes=4)
+
+
+@pytest.mark.parametrize("stored", [dict, pd.Series, lambda diet: pd.Series(diet, dtype="category")])
+def test_categories_colour_their_tips_and_the_clades_that_agree(stored):
+    ax, diet = Figure().subplots(), {"D": "seeds", "C": "meat", "B": "seeds", "A": "seeds"}
+    colours = plot.tree(ax, TREE, trait=stored(diet)).get_colors()
+    meat, seeds, grey = map(to_rgba, (*plot.CYCLE[:2], plot.NULL))
+    assert list(map(tuple, colours[:4])) == [seeds, meat, seeds, seeds]
+    assert tuple(colours[TREE.parent[0]]) == seeds and tuple(colours[TREE.parent[1]]) == grey
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["meat", "seeds"]
