@@ -95,6 +95,20 @@ def reference_grid(
     return Grid(index, crossed(own), rows[:, :-1], rows[:, -1], others)
 
 
+def whole_grid(design: Design, grid: Grid) -> pd.DataFrame:
+    """New rows to predict for: the grid's own, each crossed with the values of all the other predictors."""
+    if made := [name for name in [*grid.index.names, *grid.others] if name not in design.frame]:
+        raise InputError(f"To predict at each level of {made[0]}, make it a column of the table, and refit.")
+    recipes = [one.recipe for one in (design, *design.submodels.values())]
+    nodes = [node for recipe in recipes for node in (*recipe.predictors(), *recipe.offsets)]
+    values = {name: grid.index.unique(name) for name in grid.index.names} | dict(grid.others)
+    values |= {
+        name: _values(design, name, {}) for name in columns_in(nodes, design.frame) if name not in values
+    }
+    check_rows(prod(map(len, values.values())), "Choose some levels of the other factors with at=.")
+    return pd.MultiIndex.from_product(values.values(), names=list(values)).to_frame(index=False)
+
+
 def held_offsets(design: Design, grid: Grid) -> Floats:
     """Each row's offset, were the predictors that the grid does not name held as they are there."""
     offsets = design.recipe.offsets

@@ -136,7 +136,7 @@ def contrasts(
             [*(grid.index.get_level_values(name)[first] for name in within), index]
         )
     allowance = f", with {ADJUSTMENTS[adjust]} for the number of comparisons" * (len(pairs) > 1)
-    subject = f"Slopes of {_linear_predictor(fit)} on {slope}: " if slope else ""
+    subject = f"Differences between slopes of {_linear_predictor(fit)} on {slope}: " if slope else ""
     return found.table(fit, index, way, f"{subject}{found.test}{allowance}.")
 
 

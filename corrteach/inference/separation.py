@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from corrteach.arrays import Flags, Floats
-from corrteach.models.base.model import Model
+from corrteach.inference.surface import log_likelihood
 from corrteach.models.results import Fit
 
 # On a log or logit scale, a fitted row with a larger standard error than this is predicted perfectly.
@@ -44,7 +44,9 @@ class Separation:
     def distance(self, weights: Floats, value: float) -> float:
         """The root of the likelihood ratio statistic for weights·β = value, to be read as |z| or |t|."""
         model, estimates = self.fit.model.by_ml(), self.fit.estimates
-        held = self._likelihood(model.with_design(model.design.holding(weights, value)))
+        held = log_likelihood(
+            model, model.with_design(model.design.holding(weights, value)), self.fit.responses
+        )[0]
         scaled = "kernel" in estimates.extras and "dispersion" in estimates.theta  # quasi families
         dispersion = estimates.theta["dispersion"][0] if scaled else 1.0
         return float(np.sqrt(np.maximum(2 * (self._highest - held), 0) / dispersion))
@@ -73,9 +75,5 @@ class Separation:
 
     @cached_property
     def _highest(self) -> float:
-        return self._likelihood(self.fit.model.by_ml())
-
-    def _likelihood(self, model: Model) -> float:
-        refit = model.estimate(self.fit.responses, matrices=False)
-        usable = refit.converged[0] or refit.separated[0]
-        return refit.extras.get("kernel", refit.llf)[0] if usable else np.nan
+        model = self.fit.model.by_ml()
+        return log_likelihood(model, model, self.fit.responses)[0]

@@ -20,11 +20,12 @@ from corrteach.design.grid import (
     observed_values,
     reference_grid,
     spellings,
+    whole_grid,
 )
 from corrteach.design.transform import response_transform
 from corrteach.errors import InputError
 from corrteach.inference.modelled_means import means_on, response_scale
-from corrteach.inference.tables import check_fit
+from corrteach.inference.tables import Table, check_fit
 from corrteach.models.results import Fit
 from corrteach.plot.palette import CYCLE, DATA, HIGHLIGHT, jitter
 from corrteach.solvers.families import IDENTITY, LOG
@@ -41,6 +42,7 @@ def fitted(
     *,
     by: str | None = None,
     at: Mapping[str, Any] | None = None,
+    random: bool | str = False,
     level: float = 0.95,
     colour: str = HIGHLIGHT,
     title: str = "",
@@ -55,14 +57,17 @@ def fitted(
     numeric, the lines are at its 10th, 50th and 90th percentiles, and each point has the colour of the
     nearest. If it is the grouping of a random term, each group gets a thin line beside the common one.
 
+    ``random="average"`` averages over groups, as in ``predict``, so that the line of a GLMM runs through the
+    mean of the data. Its band is the mean of ``predict``'s over the levels of other factors, and errs wide.
+
     ``at`` chooses the values of any predictor. Fewer than ten values of ``x`` are drawn as points with bars.
     """
     design = _checked_design(fit, x, by, at)
     name = measurement(design, x)
     if name is None:
-        return means(ax, fit, x, by=by, at=at, level=level, colour=colour, title=title)
-    random = by if by in design.recipe.groups() and by not in spellings(design) else None
-    by = None if random else by
+        return means(ax, fit, x, by=by, at=at, random=random, level=level, colour=colour, title=title)
+    grouping = by if by in design.recipe.groups() and by not in spellings(design) else None
+    by = None if grouping else by
     across, logged = np.asarray(design.frame[name], dtype=float), is_logged(design, name)
     spaced = np.geomspace if logged else np.linspace
     chosen = _with_values_of(by, design, at)
@@ -80,7 +85,7 @@ def fitted(
     along = chosen[name] = np.unique(chosen[name])
     grid = reference_grid(design, name, by or (), chosen)
     as_line = len(along) >= FEWEST_FOR_A_LINE
-    table, observed = means_on(fit, grid, "response", level, profile=not as_line), _observed(fit, grid)
+    table, observed = _heights(fit, grid, random, level, profile=not as_line), _observed(fit, grid)
 
     for j, (label, span) in enumerate(zip(labels, spans, strict=True)):
         hue, part = CYCLE[j % len(CYCLE)] if by else colour, table.iloc[j * len(along) :][: len(along)]
@@ -93,8 +98,8 @@ def fitted(
             ax.plot(places, part["estimate"], color=hue, label=label, zorder=3)
         else:
             _draw_intervals(ax, places, part, observed, hue, label)
-    if random:
-        lines = _group_lines(fit, grid, name, random, spaced)
+    if grouping:
+        lines = _group_lines(fit, grid, name, grouping, spaced)
         ax.add_collection(LineCollection(lines, color=DATA, linewidth=0.7, alpha=0.6), autolim=False)
     if logged:
         transform = response_transform(design)
@@ -110,6 +115,7 @@ def means(
     *,
     by: str | None = None,
     at: Mapping[str, Any] | None = None,
+    random: bool | str = False,
     level: float = 0.95,
     colour: str = HIGHLIGHT,
     title: str = "",
@@ -117,15 +123,15 @@ def means(
     """Draw each level's observations beside its modelled mean and interval, and return ``ct.means``.
 
     Counts with an offset are rescaled to the exposure at which the means are taken. The observations are
-    not adjusted for any other predictor. For a numeric predictor, this is ``fitted``.
+    not adjusted for any other predictor. For a numeric predictor, and for ``random``, see ``fitted``.
     """
     design = _checked_design(fit, factor, by, at)
     if measurement(design, factor):
-        return fitted(ax, fit, factor, by=by, at=at, level=level, colour=colour, title=title)
+        return fitted(ax, fit, factor, by=by, at=at, random=random, level=level, colour=colour, title=title)
     chosen = _with_values_of(by, design, at)
     grid = reference_grid(design, factor, by or (), chosen)
     (groups, labels), levels = _groups(design, grid), grid.cells.get_level_values(0)
-    table, observed = means_on(fit, grid, "response", level), _observed(fit, grid)
+    table, observed = _heights(fit, grid, random, level, profile=True), _observed(fit, grid)
     places = levels.get_indexer(observed_values(design, str(levels.name)))
     width = 0.8 / len(labels)
     for j, label in enumerate(labels):
@@ -174,6 +180,22 @@ def _groups(design: Design, grid: Grid) -> tuple[Ints, list[str | None]]:
             np.format_float_positional(one, 4, fractional=False, trim="-") for one in levels.astype(float)
         ]
     return levels.get_indexer(seen), [_as_text(one) for one in levels]
+
+
+def _heights(fit: Fit, grid: Grid, random: bool | str, level: float, *, profile: bool) -> pd.DataFrame:
+    """The table of means. Where the mean depends on more than Xβ, the model's own predictions give it."""
+    if random is not False and random != "average":
+        raise InputError(f'random is False or "average"; not {random!r}. For each group\'s line, use by=.')
+    design = fit.model.design
+    if not (random and design.random) and "zeros" not in design.submodels:
+        return means_on(fit, grid, "response", level, profile=profile)
+    bands = fit.predict(whole_grid(design, grid), random=random, interval="confidence", level=level)
+    heights = bands[["estimate", "lower", "upper"]].to_numpy().reshape(len(grid.index), -1, 3).mean(1)
+    if transform := response_transform(design):
+        heights = transform.inverse(heights)
+    columns = {"estimate": heights[:, 0], "lower": heights[:, 1:].min(1), "upper": heights[:, 1:].max(1)}
+    test = f"Predictions with {100 * level:g}% Wald intervals, averaged over the levels of other factors."
+    return Table(columns, grid.index).about(fit, test=test, notes=design.inestimable)
 
 
 def _observed(fit: Fit, grid: Grid) -> Floats:

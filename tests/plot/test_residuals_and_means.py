@@ -67,6 +67,17 @@ def test_each_group_has_the_line_and_band_of_predict_over_its_own_range(d, draw)
         assert ax.collections[j].get_paths()[0].vertices[:, 1].max() == found["upper"][level][across].max()
 
 
+def test_the_line_can_be_averaged_over_groups(d):
+    fit = ct.glmm("count ~ x + trt + (1|g)", d, "poisson")
+    typical, average = (
+        ct.plot.fitted(Figure().subplots(), fit, "x", by="trt", random=random)
+        for random in (False, "average")
+    )
+    np.testing.assert_allclose(average, typical[average.columns] * np.exp(fit.variances["1|g"] / 2))
+    overall = ct.plot.fitted(Figure().subplots(), fit, "x", random="average")["estimate"]
+    np.testing.assert_allclose(overall, average["estimate"].groupby("x").mean()[overall.index])
+
+
 def test_an_allometry_is_straight_on_log_axes(d):
     ax, fit = Figure().subplots(), ct.lm("log10(effort) ~ log10(mass)", d)
     ct.plot.fitted(ax, fit, "log10(mass)")
