@@ -1,6 +1,7 @@
 from . import checks as checks
 from . import plot as plot
 from . import trees as trees
+from .calibration import calibrate as calibrate
 from .data import datasets as datasets
 from .data.effect_sizes import effect_sizes as effect_sizes
 from .data.relatives import pedigree as pedigree

@@ -9,7 +9,19 @@ import corrteach
 PACKAGE = Path(corrteach.__file__).parent
 LAYERS = [
     *("console", "errors", "arrays", "arguments", "text", "notebook"),
-    *("trees", "design", "data", "solvers", "models", "inference", "checks", "plot", "sliders", "course"),
+    *(
+        "trees",
+        "design",
+        "data",
+        "solvers",
+        "models",
+        "inference",
+        "checks",
+        "plot",
+        "calibration",
+        "sliders",
+        "course",
+    ),
     *("__init__", "__main__"),
 ]
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from corrteach.arrays import Floats, Ints
+from corrteach.design import build_design
+from corrteach.errors import InputError
 from corrteach.models.base.estimates import Estimates
 from corrteach.models.base.family import FamilyModel
 from corrteach.models.base.model import Model
@@ -47,6 +49,20 @@ def _inner(model: Model) -> Any:
 
 def is_gaussian(model: Model) -> bool:
     return not isinstance(_inner(model), FamilyModel)
+
+
+def is_binomial(model: Any) -> bool:
+    return not is_gaussian(model) and _inner(model).distribution.takes_trials
+
+
+def on_table(fit: Any, table: Any) -> Any:
+    """The same model, fitted to another table."""
+    model = fit.model
+    if has_known_variances(model) or any(related_terms(model)) or "pglmm" in type(model).__module__:
+        raise InputError("Give calibrate the model, the formula and a table of the size that you plan.")
+    design = build_design(fit.formula, table)
+    family = {} if is_gaussian(model) else {"family": model.distribution.family(model.link.name, design)}
+    return fit.of(replace(model, design=design, **family))
 
 
 def by_reml(model: Model) -> Model:

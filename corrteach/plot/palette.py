@@ -37,6 +37,7 @@ NAMED = {
     r"k|blomberg\w*": INDIGO,
     r"permut\w*": OLIVE,
     r"firth\w*": INDIGO,
+    r"anova": BLUE,
     r"wald": WINE,
     r"lrt|likelihood ratio|χ2|χ²|chi ?squared?": GREEN,
     r"paired t": PINK,

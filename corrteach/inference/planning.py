@@ -1,0 +1,122 @@
+"""A study that has not been done: a design of another size or with no response, and true values for it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from corrteach.arguments import check_count, check_memory, choose
+from corrteach.arrays import Floats
+from corrteach.design import Design, as_table
+from corrteach.design.syntax import Parser
+from corrteach.errors import InputError
+from corrteach.inference import surface
+from corrteach.models.results import Fit
+
+
+def without_data(model: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """The model fitted to a stand-in for the response, of the first kind that its family takes."""
+    if len(arguments) < 2 or not isinstance(arguments[0], str):
+        raise InputError(
+            'Give the formula and the table next, as in calibrate(ct.lmm, "y ~ x + (1|g)", plan).'
+        )
+    formula, table = arguments[0], as_table(arguments[1], arguments[0])
+    names = {node.value for node in Parser(formula).sides()[1].walk() if node.kind == "name"}
+    absent = [name for name in names if name not in table or table[name].isna().all()]
+    if len(absent) > 1:
+        raise InputError("The plan must say how many trials each row has: write cbind(yes, trials - yes).")
+    shares = np.random.default_rng(0).permutation(np.linspace(0.1, 0.9, len(table)))
+    try:
+        return model(formula, table.assign(**dict.fromkeys(absent, shares)), *arguments[2:], **options)
+    except InputError:
+        return model(
+            formula, table.assign(**dict.fromkeys(absent, shares.round())), *arguments[2:], **options
+        )
+
+
+def resized(fit: Fit, groups: Mapping[str, int] | None, rows: int | None) -> Fit:
+    """The same model on a design with these numbers of groups, and then of rows."""
+    if groups is None and rows is None:
+        return fit
+    design = fit.model.design
+    if not isinstance(groups, Mapping | None):
+        column = next(iter(design.recipe.groups()), "tank")
+        raise InputError(f"groups= names a column and its number of levels, as in {{{column!r}: 12}}.")
+    terms = zip(design.random, surface.related_terms(fit.model), strict=True)
+    related = {part.column for term, is_related in terms if is_related for part in term.parts}
+    if related & set(groups or ()) or (rows is not None and surface.has_correlated_residuals(fit.model)):
+        raise InputError(
+            "These are related, so nothing says how others would be. Give calibrate the model, the formula "
+            "and a table and tree (or matrix) of the size that you plan."
+        )
+    table = pd.DataFrame(dict(design.frame))
+    for column, count in (groups or {}).items():
+        column = choose("column of groups", column, list(table))
+        table = _recycled(design, table, column, check_count(f"groups[{column!r}]", count, 2))
+    if rows is not None:
+        table = _recycled(design, table, None, check_count("rows", rows, 2))
+    return surface.on_table(fit, table)
+
+
+def _recycled(design: Design, table: pd.DataFrame, column: str | None, count: int) -> pd.DataFrame:
+    """Groups (or rows) are taken in turn from each treatment and block. What is nested in them is renamed."""
+    units = pd.Series(np.arange(len(table)) if column is None else pd.factorize(table[column])[0])
+    size = units.max() + 1
+    check_memory(f"{count:,} groups", count * table.size // size, "Ask for fewer.")
+    alike = table.groupby(units).nunique().max() == 1
+    labels = [
+        name for name in set(design.recipe.columns()) if alike[name] and table[name].nunique() <= size / 2
+    ]
+    shuffled = table.groupby(units).first().sample(frac=1, random_state=0)
+    strata = shuffled.groupby([shuffled[name] for name in sorted(labels)] or np.zeros(size), observed=True)
+    turn = (strata.cumcount() + 0.5) / np.bincount(strata.ngroup())[strata.ngroup()]
+    taken = pd.DataFrame({"unit": np.resize(turn.sort_values(kind="stable").index, count)})
+    chosen = taken.assign(copy=np.arange(count) // size).merge(units.rename("unit").reset_index())
+    larger = table.iloc[chosen["index"]].reset_index(drop=True)
+    for name in {*design.recipe.groups(), *filter(None, [column])}:
+        if units.groupby(table[name], observed=True).nunique().max() == 1:
+            larger[name] = larger.groupby([name, chosen["copy"]], observed=True).ngroup()
+    return larger
+
+
+def with_truth(fit: Fit, pilot: Fit | None, given: Mapping[str, Any]) -> Fit:
+    """The fit with true values for its estimates: those given, or else the pilot's."""
+    if pilot is not None and not pilot.converged:
+        raise InputError(
+            "This fit did not converge, so it gives no true values to simulate from. Simplify it."
+        )
+    values: dict[str, Any] = {}
+    for kind, stated in given.items():
+        names = list(getattr(fit, kind).index)
+        known = dict(getattr(pilot, kind)) if pilot else dict.fromkeys(names * (kind == "correlations"), 0.0)
+        if stated is not None and not hasattr(stated, "items"):
+            raise InputError(f"{kind}= takes names with their values, such as {dict.fromkeys(names, 0.5)}.")
+        for name, value in ({} if stated is None else stated).items():
+            if np.ndim(value) or not np.isreal(value) or isinstance(value, str):
+                raise InputError(f"{kind}[{name!r}] must be one number; not {value!r}.")
+            known[choose(f"name in {kind}=", name, names)] = value
+        if missing := [name for name in names if name not in known]:
+            raise InputError(f"Say what you expect to be true, as in {kind}={dict.fromkeys(missing, 0.5)}.")
+        values[kind] = {name: np.array([known[name]], float) for name in names}
+    values["params"] = np.reshape(list(values["params"].values()), (1, -1))
+    return Fit(fit.model, replace(fit.estimates, **values), fit.responses)
+
+
+def drawn(truth: Fit, params: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """New responses. A quasi family gets a negative binomial or beta-binomial with its mean and variance."""
+    model, design = truth.model, truth.model.design
+    if not (model.no_likelihood and "dispersion" in truth.theta):
+        stated = {kind: dict(getattr(truth, kind)) for kind in ("variances", "correlations", "theta")}
+        return truth.simulate(count, dict(zip(design.columns, params, strict=True)), seed=rng, **stated)
+    mean = np.tile(model.link.inverse(model.fixed_part(params[None])), (count, 1))
+    dispersion = truth.theta["dispersion"]
+    excess = max(dispersion - 1, 1e-9)
+    if not surface.is_binomial(model):
+        counts = rng.poisson(rng.gamma(mean / excess, excess) / min(dispersion, 1))
+        return counts * min(dispersion, 1.0)
+    trials = design.trials
+    share = np.clip(dispersion if trials is None else excess / np.maximum(trials - 1, 1), 1e-9, 0.999)
+    chances = rng.beta(mean * (1 / share - 1), (1 - mean) * (1 / share - 1))
+    return chances if trials is None else 1.0 * rng.binomial(trials.astype(int), chances)
