@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
 from corrteach.arguments import choose, nearest_first
-from corrteach.arrays import Flags, Floats
+from corrteach.arrays import Floats
 from corrteach.design.columns import as_table, column_keys, raw_column, read_values, row_name, with_column
 from corrteach.errors import InputError
 
@@ -44,7 +45,7 @@ def effect_sizes(measure: str, data: Any, **columns: Any) -> pd.DataFrame:
     table = as_table(data, *columns.values())
     numbers = {name: _numbers(table, name, columns[name]) for name in needed}
 
-    def refuse(wrong: Flags, need: str) -> None:
+    def refuse(wrong: ArrayLike, need: str) -> None:
         for row in np.flatnonzero(wrong)[:1]:
             seen = ", ".join(f"{name} = {values[row]:g}" for name, values in numbers.items())
             raise InputError(

@@ -86,9 +86,9 @@ class Sample:
         self.has_columns = 2 * len(full) >= len(plain) - plain.index(full[0]) if full else False
         body = full if self.has_columns else plain
         self.cells = grid.cells[body[len(body) // 2 :]]
-        self.used = np.flatnonzero(self.cells.astype(bool).any(0))
+        self.used: list[int] = np.flatnonzero(self.cells.astype(bool).any(0)).tolist()
         self.numeric = []
-        for place in self.used.tolist():
+        for place in self.used:
             entries = [cell for cell in self.cells[:, place] if cell not in _GAPS][:20]
             if 2 * len(list(filter(_starts_as_number, entries))) > len(entries):
                 self.numeric.append(place)
@@ -227,7 +227,7 @@ def keep_data(grid: Grid, header: int) -> list[str]:
     is_data = np.arange(len(filled)) > header
     sample = Sample(grid, min(header + 1, len(filled) - 1))
 
-    for row in np.flatnonzero(is_data & (is_ragged | np.fromiter(map(opens_a_note, first), bool))):
+    for row in np.flatnonzero(is_data & (is_ragged | np.fromiter(map(opens_a_note, first), bool))).tolist():
         has_number = any(map(is_number, grid.cells[row]))
         if opens_a_note(first[row]) and (is_ragged[row] or (count[row] <= 2 and not has_number)):
             is_data[row] = first[row] in "#*" and not is_ragged[row] and count[row] > 1

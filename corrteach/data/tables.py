@@ -79,7 +79,8 @@ def read_table(
         )
     content = None if suffix in (".xlsx", ".xlsm") else read_text(file).rstrip("\0\x1a")
     try:
-        separator, merged = None, []
+        separator = None
+        merged: list[Any] = []
         if content is None:
             from corrteach.data.workbooks import read_sheet  # openpyxl is slow to import
 
@@ -180,7 +181,7 @@ def _best_separator(text: str) -> str:
     """The one that splits the longest run of lines, since the others miss the names or the data."""
     top = islice(re.finditer(r"(?m)^[\t;,| ]*+.{1,50000}", text), SAMPLE_ROWS)
     lines = [line[0] for line in top if not opens_a_note(line[0])]
-    merits = {}
+    merits: dict[str, tuple[int, int]] = {}
     for separator in "\t;,| ":  # in order of preference
         rows = [next(_reader([line], separator, strict=False)) for line in lines]
         if 3 * sum(len(row) > 1 for row in rows) <= len(rows):
@@ -211,7 +212,7 @@ def _name_row_names(grid: Grid) -> None:
 
 def _table_in_one_column(grid: Grid) -> str | None:
     """The text of a CSV file that a spreadsheet opened with the wrong separator, and saved again."""
-    first = grid.cells[:20, 0] if grid.cells.shape[1] == 1 else []
+    first = grid.cells[:20, 0].tolist() if grid.cells.shape[1] == 1 else []
     if len(first) > 1 and any(all(separator in cell for cell in first) for separator in ",;\t"):
         steps = np.diff(grid.lines, prepend=1).tolist()
         return "".join("\n" * step + cell for step, cell in zip(steps, grid.cells[:, 0], strict=True))
