@@ -197,7 +197,8 @@ def _plan(fig: Figure) -> tuple[object, ...]:
 
 
 def _longest_tick_label(axis: Axis) -> int:
-    return max(map(len, axis.get_major_formatter().format_ticks(axis.get_majorticklocs())), default=0)
+    labels = axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs()))
+    return max(map(len, labels), default=0)
 
 
 def _label_room(fig: Figure) -> Floats:

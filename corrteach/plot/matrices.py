@@ -79,7 +79,7 @@ def colour_bar(
     ax: Axes, colours: ScalarMappable, label: str = "", *, inset: Any = None, **options: Any
 ) -> Colorbar:
     """A slim key to a panel's colours. An `inset` keeps close to a panel of fixed shape."""
-    place = {"ax": ax} if inset is None else {"cax": ax.inset_axes(inset)}
+    place: dict[str, Any] = {"ax": ax} if inset is None else {"cax": ax.inset_axes(inset)}
     bar = ax.figure.colorbar(colours, **place | {"ticks": MaxNLocator(4, steps=[1, 2, 5, 10])} | options)
     bar.ax.tick_params(labelsize=8, length=2, pad=1.5)
     bar.ax.spines[:].set_linewidth(0.5)

@@ -228,12 +228,14 @@ def power_panels(
     across = int(np.ceil(np.sqrt(len(methods))))
     down = -(-len(methods) // across)
     panels: list[Axes] = []
+    options["legend"] = False
     for place, (_, rows) in enumerate(methods):
         ax = fig.add_subplot(down, across, place + 1)
         for _, other in methods:
             other = _in_order(other, x)
             ax.plot(other[x], other["power"], color=NULL, linewidth=0.7, zorder=1)
-        power(ax, rows, x, **options | {"xlabel": "", "ylabel": "", "legend": False})
+        power(ax, rows, x, **options)
+        ax.set(xlabel="", ylabel="")
         curve = ax.lines[len(methods)]
         curve.set(alpha=1, linewidth=1.8)
         ax.set_title(str(curve.get_label()).replace(": ", "\n"), fontsize=9.5)

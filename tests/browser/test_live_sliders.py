@@ -45,6 +45,13 @@ def long_study(fig, rng, n):
     fig.subplots().plot([0, n])
 """,
     """
+def uniform(rng, n_sims):
+    time.sleep(0.3 * pathlib.Path("long").exists())
+    return {"chance": rng.random(n_sims)}
+
+rates = ct.power(uniform, 2000, chunk_size=10)
+""",
+    """
 with ct.plot.figure("A rising line", size=(5, 1.5)) as fig:
     fig.subplots().plot([0, 1])
 """,
@@ -103,6 +110,13 @@ class Lab:
         expect(self.slow.get_by_role("slider")).to_be_visible()
 
     @contextmanager
+    def in_a_long_study(self):
+        with self.holding("long"):
+            self.page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+            expect(self.page.get_by_text("of 2,000 data sets")).to_be_visible()
+            yield
+
+    @contextmanager
     def holding(self, name):
         """Whatever calls ``wait_while(name)`` waits until the block ends."""
         (self.folder / name).touch()
@@ -114,7 +128,7 @@ class Lab:
 
 @pytest.fixture(scope="module")
 def running(browser, tmp_path_factory):
-    page = browser.new_page(viewport={"width": 1280, "height": 2000})
+    page = browser.new_page(viewport={"width": 1280, "height": 2400})
     page.set_default_timeout(60_000)
     lab = Lab(tmp_path_factory.mktemp("lab"), page)
     try:
@@ -205,13 +219,25 @@ def test_a_slider_moved_while_a_cell_runs_says_so_and_catches_up(lab):
     assert picture.get_attribute("src") != before
 
 
+def test_an_interrupt_during_a_study_stops_run_all(running):
+    with running.in_a_long_study():
+        running.command("notebook:interrupt-kernel")
+        expect(running.page.locator(".jp-OutputArea").get_by_text("KeyboardInterrupt").last).to_be_visible()
+        running.wait_until("idle")
+    expect(running.page.get_by_alt_text("A rising line")).to_have_count(0)
+
+
 def test_after_a_restart_of_the_kernel_no_old_picture_passes_for_new(lab):
     lab.page.evaluate(f"{KERNEL}.restart()")
     lab.quick.get_by_role("slider").press("ArrowRight")
     expect(lab.quick.get_by_role("status")).to_contain_text("run the cells again")
 
 
-def test_a_reopened_notebook_has_its_pictures_and_says_how_to_wake_the_sliders(lab):
+def test_a_reopened_notebook_has_its_pictures_and_says_how_to_wake_the_sliders(running):
+    lab = running
+    with lab.in_a_long_study():
+        pass
+    expect(lab.page.get_by_alt_text("A rising line")).to_be_visible()
     lab.command("docmanager:save")
     lab.page.goto("about:blank")
     lab.stop()
@@ -220,6 +246,7 @@ def test_a_reopened_notebook_has_its_pictures_and_says_how_to_wake_the_sliders(l
     expect(lab.quick.get_by_text("A saved picture, for sd.e = 1. To wake the sliders")).to_be_visible()
     expect(lab.page.get_by_text("model not found")).to_have_count(3)
     expect(lab.page.get_by_text("model not found").filter(visible=True)).to_have_count(0)
+    expect(lab.page.get_by_text("of 2,000 data sets")).to_have_count(0)
     lab.run_all()
     changes(lab.quick.get_by_role("img"), lambda: lab.quick.get_by_role("slider").press("ArrowRight"))
 
