@@ -154,10 +154,9 @@ class Points:
         Rows at one point are pooled. Their sum is in proportion to any random effect that they share, so a
         term such as (1|site) cannot hide a likeness between neighbouring sites.
         """
-        if family_of(fits.model):
-            by_row = np.arcsinh(pearson(fits))  # or a few large counts would decide everything
-        else:
-            by_row = np.atleast_2d(fits.resid.to_numpy())
+        is_gaussian = family_of(fits.model) is None
+        # Without asinh, a few large counts would decide everything.
+        by_row = np.atleast_2d(fits.resid.to_numpy()) if is_gaussian else np.arcsinh(pearson(fits))
         weights = np.bincount(self.of_row)[self.of_row] ** -0.5
         pooled = sparse.csr_array((weights, (self.of_row, np.arange(len(weights))))) @ by_row.T
         spread = pooled.std(0)

@@ -17,7 +17,7 @@ def animals(rng, rho, count=10, times=20):
     noise = signal.lfilter([1], [1, -rho], rng.normal(size=(count, times + 20)))[:, 20:]
     y = (noise + rng.normal(size=(count, 1))).ravel()
     ids, t = np.divmod(np.arange(count * times), times)
-    return pd.DataFrame({"id": ids, "t": t, "y": y, "count": rng.poisson(np.exp(1 + 0.7 * y))})
+    return pd.DataFrame({"id": ids, "t": t, "y": y, "count": rng.poisson(np.exp(3 + 0.5 * y))})
 
 
 def plots(rng, reach, count=60, rows=1):
