@@ -17,7 +17,7 @@ from corrteach.inference.profiles import profile_limits
 from corrteach.inference.replication import Support
 from corrteach.inference.simulated import parameters
 from corrteach.inference.tables import Table
-from corrteach.inference.term_tests import Tests
+from corrteach.inference.term_tests import Method, Tests
 from corrteach.models.base.estimates import Estimates
 from corrteach.models.base.model import Model
 from corrteach.models.pooling import Pooled
@@ -28,7 +28,7 @@ Function = Callable[[Named], Any]
 SOURCES = {
     "means": "t on the means of the {}",
     "units": "t on the df of the {}, which is approximate",
-    "simulation": "the Wald statistic, simulated at each limit",
+    "simulation": "the test of anova, simulated near each limit",
 }
 
 
@@ -98,44 +98,72 @@ def _coefficients(tests: Tests, level: float) -> Limits:
             sources[name] = f"unbounded, as the {tests.units(support)} leave none to spare"
             lower[:, j], upper[:, j] = -np.inf, np.inf
         elif method in SOURCES:
-            df, scale = tests.reference(
-                contrast[None], support, "units" if method == "simulation" else method
-            )
-            reach = special.stdtrit(df, (1 + level) / 2) * np.sqrt(scale)
-            if method == "simulation":
-                reach = _simulated_reach(tests, j, support, reach, level)
-            lower[:, j], upper[:, j] = params[:, j] + np.outer([-1, 1], reach * estimates.bse[:, j])
+            lower[:, j], upper[:, j] = contrast_limits(tests, contrast[0], support, method, level)
     return Limits(sources, params, lower, upper)
 
 
-def _simulated_reach(tests: Tests, j: int, support: Support, guess: Floats, level: float) -> Floats:
-    """How many standard errors from its estimate coefficient j is rejected.
+def contrast_limits(tests: Tests, weights: Floats, support: Support, method: Method, level: float) -> Floats:
+    """The limits (2, sets) of weights·β: the values at which its test begins to reject.
 
-    The model is fitted with the coefficient held at a guess at each limit, and simulated from there. Data
-    simulated from the estimates themselves would take a variance that came out too small for the truth.
+    To simulate that test, the model is fitted with the contrast held at a guess at each limit. Data simulated
+    from the estimates themselves would take a variance that came out too small for the truth.
     """
     model, y, estimates = tests.model, tests.y, tests.estimates
-    sides = [[-1.0, 1.0]] if len(y) == 1 else [np.resize([-1.0, 1.0], len(y))]  # refits take turns
-    held = estimates.params[:, j] + np.ravel(sides) * np.nan_to_num(guess * estimates.bse[:, j])
-    held = np.where(estimates.separated, 0.0, held)
-    null = surface.by_reml(_holding(model, j, held)).estimate(
-        np.resize(y, (len(held), y.shape[1])), matrices=False
+    df, scale = tests.reference(weights[None, None], support, "units" if method == "simulation" else method)
+    centre, variance = estimates.params @ weights, estimates.matrices["covariance"] @ weights @ weights
+    reach = np.outer([-1, 1], special.stdtrit(df, (1 + level) / 2) * np.sqrt(scale * variance))
+    usable = estimates.converged & ~estimates.separated
+    if method != "simulation" or not usable.any():
+        return centre + reach
+
+    # One fit is simulated at both its limits. Refits take turns, and share their draws.
+    count = max(len(y), 2)
+    guesses = np.where(usable, centre + reach, 0)[np.arange(count) % 2, np.arange(count) % len(y)]
+    null = surface.by_reml(_holding(model, weights, guesses))
+    fitted = null.estimate(np.resize(y, (count, y.shape[1])), matrices=False)
+    solved = np.abs(weights).argmax()
+    rest = (guesses - fitted.params @ np.delete(weights, solved)) / weights[solved]
+    fitted = replace(fitted, params=np.insert(fitted.params, solved, rest, axis=1))
+    draws = null_simulation.simulate(
+        model, y, fitted, lambda drawn, truth: _distance(tests, weights, drawn)(truth @ weights)
     )
-    null = replace(null, params=np.insert(null.params, j, held, axis=1))
+    critical = (draws.together() if len(y) == 1 else draws).quantiles(level)
+    distance = _distance(tests, weights, y)
 
-    def statistic(drawn: Floats, truth: Floats) -> Floats:
-        fits = model.estimate(drawn, matrices=False)
-        return np.where(fits.converged, np.abs(fits.params[:, j] - truth[:, j]) / fits.bse[:, j], np.nan)
+    def found(guess: Floats) -> Floats:
+        """The secant method on logarithms, where the statistic is nearly a straight line."""
+        stretch, slope, before = np.zeros(len(y)), 2.0, None
+        for _ in range(6):
+            over = np.log(
+                np.maximum(distance(np.where(usable, centre + guess * np.exp(stretch), 0)), 1e-9) / critical
+            )
+            if before is not None:
+                slope = np.clip(np.nan_to_num((over - before[1]) / (stretch - before[0]), nan=2.0), 0.3, 4)
+            before, stretch = (stretch, over), stretch - np.clip(np.nan_to_num(over / slope), -0.7, 0.7)
+            if not (np.abs(over[usable]) > 0.01).any():
+                break
+        return centre + guess * np.exp(np.where(usable, stretch, 0))
 
-    draws = null_simulation.simulate(model, y, null, statistic)
-    reach = draws.together().quantiles(level) if len(y) == 1 else draws.quantiles(level)
-    return np.where(np.isnan(reach), guess, reach)
+    with np.errstate(all="ignore"):
+        return np.array([found(guess) for guess in reach])
 
 
-def _holding(model: Model, j: int, values: Floats) -> Model:
-    """The model with coefficient j moved into the offset, at one value for each data set."""
-    design = model.design.holding(np.eye(len(model.design.columns))[j], 0.0)
-    return model.with_design(replace(design, offset=design.offset + values[:, None] * model.design.X[..., j]))
+def _distance(tests: Tests, weights: Floats, y: Floats) -> Callable[[Floats], Floats]:
+    """The χ² of each data set against a value of the contrast: by likelihood ratio if there is one."""
+    if tests.has_likelihood:
+        model = tests.model.by_ml()
+        best = surface.log_likelihood(model, model, y)
+        return lambda values: 2 * (best - surface.log_likelihood(model, _holding(model, weights, values), y))
+    fits = tests.model.estimate(y, matrices=True)
+    variance = np.where(fits.converged, fits.matrices["covariance"] @ weights @ weights, np.nan)
+    return lambda values: (fits.params @ weights - values) ** 2 / variance
+
+
+def _holding(model: Model, weights: Floats, values: Floats) -> Model:
+    """The model with the contrast held at one value for each data set."""
+    at_zero, at_one = (model.design.holding(weights, value) for value in (0.0, 1.0))
+    offset = at_zero.offset + values[:, None] * (at_one.offset - at_zero.offset)
+    return model.with_design(replace(at_zero, offset=offset))
 
 
 def quantities(

@@ -14,7 +14,7 @@ from corrteach.models.base.model import Model
 from corrteach.notebook import progress
 
 DRAWS = 1000  # at least this many stand behind a P-value near 0.05
-MOST_ROWS, MOST_SECONDS = 1000, 0.02  # the largest model that is simulated unasked, and its cost for a refit
+MOST_ROWS, MOST_SECONDS = 1000, 0.01  # the largest model that is simulated unasked, and its cost for a refit
 TIE = 1e-6
 
 # Of responses (sets, rows), and the coefficients that they were drawn from.
@@ -94,7 +94,7 @@ def simulate(
     sets = len(null.params)
     seconds = refit_seconds(model, null)
     wanted = (
-        np.clip(0.15 / seconds, DRAWS, 5 * DRAWS) if len(y) == 1 else np.clip(0.5 / seconds, DRAWS, 8 * DRAWS)
+        np.clip(0.1 / seconds, DRAWS, 5 * DRAWS) if len(y) == 1 else np.clip(0.5 / seconds, DRAWS, 8 * DRAWS)
     )
     each = max(-(-int(wanted) // sets), 2)
     at_once = 1 if model.sets > 1 else max(1, int(min(1 / seconds, DRAWS)) // sets)

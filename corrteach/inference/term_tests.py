@@ -187,7 +187,7 @@ class Tests:
         return TermTest(name, statistic, df, denominator, wald.upper_tail(statistic, df, denominator))
 
     def _simulated(self, term: FixedTerm, support: Support) -> TermTest:
-        by_likelihood = self.usual == "lrt"
+        by_likelihood = self.has_likelihood  # its null distribution depends less on the variances than Wald's
         rough = self._by_wald(term, support, self.approximation(support))
         if by_likelihood:
             observed = self._by_likelihood(term, "lrt").statistic
