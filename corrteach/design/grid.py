@@ -53,7 +53,7 @@ def reference_grid(
     )
     if varied and factor is None:
         own = [varied]
-    elif varied and varied not in own + within and np.size(chosen.get(varied)) > 1:
+    elif varied and varied not in own + within and np.size(chosen.get(varied, ())) > 1:
         within = [*within, varied]  # slopes at several places are not averaged
     named = within + own
     if not own or len(set(named)) < len(named):
@@ -79,6 +79,7 @@ def reference_grid(
         return model_matrix([coding], variables, len(table))[0]
 
     blocks = []
+    block: Any
     for coding in (*recipe.fixed, None):  # the offset comes last
         needed = [*named, *sources(coding.term if coding else recipe.offsets), *([varied] if varied else [])]
         table = crossed(list(dict.fromkeys(needed))).to_frame(index=False)

@@ -269,7 +269,7 @@ def follows_from_earlier(X: Floats) -> Flags:
         SHARE_OF_SPREAD * np.linalg.norm(scaled - scaled.mean(axis=0), axis=0),
         SHARE_OF_SIZE * np.linalg.norm(scaled, axis=0),
     )
-    triangle = np.linalg.qr(scaled, mode="r")  # the same lengths and angles in far fewer rows
+    triangle = np.asarray(np.linalg.qr(scaled, mode="r"))  # the same lengths and angles in far fewer rows
     basis, rank = np.empty((len(triangle), len(triangle))), 0
     follows = np.ones(X.shape[1], dtype=bool)
     for j, column in enumerate(triangle.T):

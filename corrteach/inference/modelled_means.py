@@ -186,7 +186,7 @@ def _contrast_scale(fit: Fit, *, back: bool) -> tuple[str, Link, float]:
             if unit := transform.multiple_of(known.of, whole):
                 return kind, way, unit
         elif link is known:
-            return kind, way, 1.0
+            return f"{kind} of {fit.model.design.response}" if transform else kind, way, 1.0
     scale = link.name if link is not IDENTITY else transform and fit.model.design.response
     return f"difference in {scale}" if scale else "difference", IDENTITY, 1.0
 
@@ -260,7 +260,7 @@ def _estimate(
             "likelihood."
         )
 
-    by_family = (values.reshape(families, -1) for values in (statistic, df))
+    by_family = statistic.reshape(families, -1), df.reshape(families, -1)
     pvalue, reach = (values.ravel() for values in adjusted(adjust, *by_family, checked_level(level)))
     limits = eta + np.outer([-1, 1], reach * se)
     for j, endless in sides.items():

@@ -67,7 +67,7 @@ def fitted(
     if name is None:
         return means(ax, fit, x, by=by, at=at, random=random, level=level, colour=colour, title=title)
     grouping = by if by in design.recipe.groups() and by not in spellings(design) else None
-    by = None if grouping else by
+    by = None if grouping or not by else measurement(design, by) or by
     across, logged = np.asarray(design.frame[name], dtype=float), is_logged(design, name)
     spaced = np.geomspace if logged else np.linspace
     chosen = _with_values_of(by, design, at)
@@ -88,7 +88,7 @@ def fitted(
     table, observed = _heights(fit, grid, random, level, profile=not as_line), _observed(fit, grid)
 
     for j, (label, span) in enumerate(zip(labels, spans, strict=True)):
-        hue, part = CYCLE[j % len(CYCLE)] if by else colour, table.iloc[j * len(along) :][: len(along)]
+        hue, part = CYCLE[j % len(CYCLE)] if by else colour, table.iloc[j * len(along) : (j + 1) * len(along)]
         _draw_data(ax, across[groups == j], observed[groups == j], hue if by else DATA, len(across))
         if own_range:
             part = part[(along >= span.min(initial=np.inf)) & (along <= span.max(initial=-np.inf))]
@@ -139,7 +139,7 @@ def means(
         centre, hue = width * (j + 0.5) - 0.4, CYCLE[j % len(CYCLE)] if by else colour
         across = places[rows] + centre + width * (0.45 * jitter(rows.sum()) - 0.12)
         _draw_data(ax, across, observed[rows], hue if by else DATA, len(places))
-        part = table.iloc[j * len(levels) :][: len(levels)]
+        part = table.iloc[j * len(levels) : (j + 1) * len(levels)]
         _draw_intervals(ax, np.arange(len(levels)) + centre + 0.25 * width, part, observed, hue, label)
     ax.set_xticks(range(len(levels)), [_as_text(one) for one in levels])
     ax.set_xlim(-0.5, len(levels) - 0.5)
@@ -270,6 +270,11 @@ def _finish(ax: Axes, fit: Fit, grid: Grid, table: pd.DataFrame, observed: Float
     if fit.separated or not fit.converged:
         fault = "Separation" if fit.separated else "Did not converge"
         ax.text(0.02, 0.98, f"{fault}: print the fit", transform=ax.transAxes, va="top", fontsize=9)
+    elif table["estimate"].isna().all():
+        raise InputError(
+            f"There is no mean to draw. {' '.join(fit.model.design.inestimable)} Name one of those factors "
+            "in by=, or choose levels that have data with at=."
+        )
 
 
 def _as_text(label: object) -> str:

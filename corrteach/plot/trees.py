@@ -71,9 +71,9 @@ def tree(
         lines = _draw_branches(ax, tree, labels=labels, root=root, scale=scale, title=title)
         width = 1.5 * np.ravel(lines.get_linewidth())[0]
         lines.set(color=states.colours[:-1], linewidth=width)
-        ends = np.array([branch[-1] for branch in lines.get_segments()[: tree.n_tips]])
+        x, y = np.transpose([branch[-1] for branch in lines.get_segments()[: tree.n_tips]])
         # A tip's branch may be too short to show its colour.
-        ax.scatter(*ends.T, s=(2.2 * width) ** 2, c=states.colours[: tree.n_tips], linewidths=0, zorder=3)
+        ax.scatter(x, y, s=(2.2 * width) ** 2, c=states.colours[: tree.n_tips], linewidths=0, zorder=3)
         if colourbar:
             label = _trait_name(trait) if colourbar is True else colourbar
             states.legend(ax, label, below=root != "top" and not (scale and root in ("left", "right")))

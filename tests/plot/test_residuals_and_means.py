@@ -78,6 +78,15 @@ def test_the_line_can_be_averaged_over_groups(d):
     np.testing.assert_allclose(overall, average["estimate"].groupby("x").mean()[overall.index])
 
 
+def test_a_line_that_would_average_over_an_empty_cell_is_refused(d):
+    fit = ct.lm("y ~ mass + trt * side", d.query("trt != 'a' or side != 'west'"))
+    with pytest.raises(ct.InputError, match="no rows for a:west"):
+        ct.plot.fitted(Figure().subplots(), fit, "mass")
+    found = ct.plot.fitted(Figure().subplots(), fit, "mass", by="trt", at={"side": "east"})
+    assert found["estimate"].notna().all()
+    assert fit.predict({"mass": 1, "trt": "a", "side": "west"}, interval="confidence").isna().all(axis=None)
+
+
 def test_an_allometry_is_straight_on_log_axes(d):
     ax, fit = Figure().subplots(), ct.lm("log10(effort) ~ log10(mass)", d)
     ct.plot.fitted(ax, fit, "log10(mass)")
