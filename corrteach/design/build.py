@@ -89,7 +89,7 @@ def build_design(
         "y": y,
         "trials": trials,
         "response_levels": response_levels,
-        "source": frame.copy(deep=False),
+        "source": frame.iloc[positions] if rows < len(frame) else frame.copy(deep=False),
         "positions": positions,
         "index": index,
         "dropped": len(frame) - rows,

@@ -90,7 +90,7 @@ class Design:
     index: pd.Index
     dropped: int
     recipe: Recipe = field(repr=False)
-    source: pd.DataFrame = field(repr=False)  # the caller's table, for checks that name its other columns
+    source: pd.DataFrame = field(repr=False)  # the rows used, whole, for checks that name other columns
     no_trials: int = 0  # how many of the rows dropped had no successes and no failures
     submodels: Mapping[str, "Design"] = field(default_factory=dict)  # of one-sided formulas, on these rows
     left_out: Dropped | None = field(default=None, repr=False)

@@ -209,7 +209,7 @@ class Check:
             )
 
         def task(rng: np.random.Generator, count: int) -> Floats:
-            return self.curves(fit.refit(fit.simulate(count, seed=rng)))
+            return self.curves(fit.refit(_simulate(fit, count, rng)))
 
         simulated = np.concatenate(runner.collect(task, n, chunk_size(fit), seed, n_jobs))
         band, pvalue = _envelope(observed[0], simulated, level)
@@ -227,6 +227,19 @@ class Check:
         if failed := n - len(simulated):
             notes.append(f"Another {failed:,} refits failed, and are left out.")
         return table.about(fit, test=test, notes=notes)
+
+
+def _simulate(fit: Fit, count: int, rng: np.random.Generator) -> Floats:
+    """A quasi family has no distribution, so a scaled Poisson or binomial lends it one with its variance."""
+    family = family_of(fit.model)
+    if not (family and family.quasi):
+        return fit.simulate(count, seed=rng)
+    mean, dispersion, shape = fit.fittedvalues.to_numpy(), fit.theta["dispersion"], (count, fit.nobs)
+    if family.name == "quasipoisson":
+        return dispersion * rng.poisson(mean / dispersion, shape)
+    trials = 1.0 if fit.model.design.trials is None else fit.model.design.trials
+    independent = np.maximum(np.round(trials / dispersion), 1).astype(int)
+    return trials * (rng.binomial(independent, mean, shape) / independent)
 
 
 def _envelope(observed: Floats, simulated: Floats, level: float) -> tuple[dict[str, Floats], float]:
@@ -351,9 +364,9 @@ def _columns(design: Design, given: Any, option: str) -> pd.DataFrame:
 def _named(design: Design, name: str, option: str) -> Any:
     table = design.source
     if name in table:
-        return table[name].array[design.positions]
+        return table[name].array
     if name in table.index.names:
-        return table.index.get_level_values(name).array[design.positions]
+        return table.index.get_level_values(name).array
     raise InputError(
         f"The table that was fitted has no column {name!r} ({nearest_first(name, map(str, table))}). If you "
         f"have added it since, pass the column itself as {option}."

@@ -143,7 +143,7 @@ def bootstrap(
     ax.axvline(estimate, ymax=0.68, color=TRUTH, linewidth=1.5, label=f"estimate: {estimate:.3g}")
     ax.axvline(mean, ymax=0.68, color=colour, linewidth=1.5, linestyle="--", label=f"mean: {mean:.3g}")
     limits = np.clip([row["lower"], row["upper"]], edges[0], edges[-1])
-    label = f"{level:.0%}: {row['lower']:.3g} to {row['upper']:.3g}"
+    label = f"middle {level:.0%}: {row['lower']:.3g} to {row['upper']:.3g}"
     ax.plot(limits, [0, 0], color=colour, linewidth=4, solid_capstyle="butt", clip_on=False, label=label)
     xlabel = name if xlabel is None else xlabel
     ax.set(ylim=(0, 1.5 * heights.max()), xlabel=xlabel, ylabel="Density", title=title)

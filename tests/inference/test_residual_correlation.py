@@ -97,6 +97,25 @@ def test_a_right_model_stays_inside_the_whole_band_and_the_pvalue_agrees():
     assert abs(np.mean(inside) - 0.95) < margin(0.95, 150)
 
 
+@pytest.mark.parametrize(
+    ("response", "family"),
+    [("count", "quasipoisson"), ("cbind(count, 500 - count)", "quasibinomial"), ("share", "quasibinomial")],
+)
+def test_a_quasi_fit_has_a_band_too(response, family):
+    table = SERIES.assign(share=SERIES["count"] / 500)
+    fit = ct.glm(f"{response} ~ factor(id)", table, family)
+    result, like = ct.checks.autocorrelation(fit, "t", "id"), of_series(SERIES, n=199)
+    assert result.pvalue < 0.05
+    assert result["upper"].mean() == pytest.approx(like["upper"].mean(), abs=0.04)
+
+
+def test_species_that_the_tree_lacks_take_their_times_with_them():
+    tree = ct.trees.yule_tree(20, seed=1)
+    table = SERIES[:21].assign(sp=["alien", *tree.tips], t=range(21))
+    fits = (ct.pgls("y ~ 1", rows, tree, species="sp", unmatched="drop") for rows in (table, table[1:]))
+    pd.testing.assert_frame_equal(*(ct.checks.autocorrelation(fit, "t", n=19) for fit in fits))
+
+
 def test_the_variogram_is_half_the_mean_squared_difference():
     fit = ct.lm("y ~ 1", MAP)
     result = ct.checks.variogram(fit, ["east", "north"], bins=1, cutoff=0.2, n=19)

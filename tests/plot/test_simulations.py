@@ -77,7 +77,7 @@ def test_a_simulated_test_is_drawn_with_its_own_tail(ax):
         "500 null draws",
         f"{np.sum(np.abs(test.null) >= abs(test.statistic))} as extreme",
     ]
-    assert ax.get_xlabel() == "w"
+    assert ax.get_xlabel() == "Wald statistic of w"
 
 
 def test_a_bootstrap_counts_the_draws_that_it_cannot_show(ax):
