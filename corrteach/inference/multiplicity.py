@@ -30,9 +30,8 @@ def adjusted(adjust: str, t: Floats, df: Floats, level: float) -> tuple[Floats, 
     pvalue, reach = np.full((2, *t.shape), np.nan)
     for count in np.unique(made.sum(1)[made.any(1)]):
         own = made & (made.sum(1, keepdims=True) == count)
-        found = _adjusted(
-            adjust if count > 1 else "none", *(x[own].reshape(-1, count) for x in (t, df)), level
-        )
+        families = t[own].reshape(-1, count), df[own].reshape(-1, count)
+        found = _adjusted(adjust if count > 1 else "none", *families, level)
         pvalue[own], reach[own] = (x.ravel() for x in found)
     return pvalue, reach
 
