@@ -111,8 +111,9 @@ def bootstrap_test(
     check_same_precision(full, reduced)
     if isinstance(statistic, str) and statistic in parameters(reduced):
         raise _also_estimated(reduced, statistic)
-    null = _null_value(full, reduced, statistic) if is_coefficient(full, statistic) else 0.0
-    measured = chosen(full, statistic, tail, is_coefficient(full, statistic) if wald is None else wald, null)
+    coefficient = is_coefficient(full, statistic)
+    null = _null_value(full, reduced, str(statistic)) if coefficient else 0.0
+    measured = chosen(full, statistic, tail, coefficient if wald is None else wald, null)
     formulas = report.of_pair(full.model, reduced.model)
     return simulate_test(
         "Bootstrap test", formulas, measured, reduced, n=n, seed=seed, n_jobs=n_jobs, others=(reduced,)

@@ -70,14 +70,14 @@ def permutation_test(
         measured = chosen(fit, statistic, tail, wald or False)
         null = _null_of(fit, statistic, moved, groups)
     _check_shuffle(model, null, groups)
-    tested = _left_by(null.X, design.X[0]).any(0)
+    tested = np.count_nonzero(_left_by(null.X, design.X[0]), axis=0) > 0
     if moved is not None and not (tested.any() and moved[tested].all()):
         raise InputError(f"Shuffling {predictor} does not test {measured.name}. Leave out shuffle=.")
 
     unequal = _unequal_rows(model, groups)
     exact = not (unequal or _varies_within(np.c_[null.X, null.offset], groups))
     if wald is None and not exact and is_coefficient(fit, statistic):
-        measured = chosen(fit, statistic, tail, wald=True)
+        measured = chosen(fit, str(statistic), tail, wald=True)
     if exact:  # shuffling a predictor would pair the same values
         shuffled, draw = shuffle or design.response, _shuffling(np.zeros(fit.nobs), design.y, groups)
     elif family_of(model) is None and not unequal:

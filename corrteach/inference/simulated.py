@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -250,7 +250,7 @@ def chosen(fit: Fit, statistic: str | Measure, tail: str | None, wald: bool, nul
     return Statistic(fit, f"Wald statistic of {name}", studentised, tail or "both", is_pivotal=True)
 
 
-def is_coefficient(fit: Fit, statistic: object) -> TypeGuard[str]:
+def is_coefficient(fit: Fit, statistic: object) -> bool:
     return isinstance(statistic, str) and statistic in fit.model.design.columns
 
 

@@ -137,7 +137,7 @@ class Rejections:
         n = (self.run - self.failed) or np.nan
         rate, centre = self.rejected / n, (self.rejected + Z**2 / 2) / (n + Z**2)
         reach = Z * np.sqrt(self.rejected * (1 - rate) + Z**2 / 4) / (n + Z**2)
-        down, up = np.linalg.norm([[0, 0], *self.swings.values()], axis=0) / n
+        down, up = np.linalg.norm(np.reshape(list(self.swings.values()), (-1, 2)), axis=0) / n
         return {
             "power": rate,
             "se": np.hypot(np.sqrt(rate * (1 - rate) / n), (down + up) / (2 * Z)),
@@ -249,4 +249,4 @@ def _repeats(values: Floats, earlier: Floats) -> bool:
     if not np.array_equal(values[:shared], earlier[:shared], equal_nan=True):
         return False
     shares = np.unique(values[:shared], return_counts=True)[1] / shared
-    return len(shares) > 4 and (shares @ shares) ** shared < 1e-9
+    return len(shares) > 4 and float(shares @ shares) ** shared < 1e-9
