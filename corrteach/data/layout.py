@@ -27,8 +27,8 @@ _is_unit = re.compile(
     r"\((?![\d.,]+\)).+\)|\[.+\]|[-%]|[-+=: ]{3,}"
     r"|°[CF]|[kmµ]?g|[kcmµ]m[23²³]?|m[23²³]|m[lL]|ha|min|days|(?!\d|[nN]/[aA])\w{1,3}/\w{1,3}"
 ).fullmatch
-_SUMMARY = r"(grand )?total(s|e|es)?|sum(s|mary|me|a)?|means?|averages?|avg|gesamt|mittelwert|moyenne"
-_is_summary = re.compile(rf"(?i)({_SUMMARY}):?").fullmatch
+_SUMMARY = r"total(s|e|es)?|sum(s|mary|me|a)?|means?|averages?|avg|gesamt|mittelwert|moyenne"
+_is_summary = re.compile(rf"(?i)(grand |overall )?({_SUMMARY})(:| ?\(.*\)| (of|for|over|all) .*)?").fullmatch
 _mentions_summary = re.compile(rf"(?i)total|\b({_SUMMARY}|all|overall)\b").search
 _is_statistic = re.compile(
     r"(?i)(s\.?[de]\.?m?|st\w*\.? ?(dev|err)\w*|n|count|median|m(in|ax)(imum)?):?"
@@ -73,6 +73,11 @@ class Grid:
 def _pattern(cell: str) -> str:
     """What "12 cm" has in common with "9.5 cm", or "p1" with "p2"."""
     return re.sub(r"\d+([.,]\d+)?", "0", cell)
+
+
+def _outline(cell: str) -> str:
+    """What "Parus major" has in common with "Pica pica"."""
+    return re.sub(r"[^\W\d]+", "a", _pattern(cell))
 
 
 class Sample:
@@ -244,7 +249,8 @@ def keep_data(grid: Grid, header: int) -> list[str]:
         is_sentence = len(first[row].split()) > 3 or ": " in first[row]
         is_misplaced = is_sentence and (is_ragged[row] or place in sample.numeric)
         if (is_apart or is_misplaced) and place == sample.used[0]:
-            is_data[row] &= bool(_starts_as_number(first[row])) or sample.resembles(row)
+            is_label = _outline(first[row]) in map(_outline, sample.cells[:, place])
+            is_data[row] &= is_label or bool(_starts_as_number(first[row]))
 
     for row in np.flatnonzero(is_data)[:1]:
         cells = grid.filled(row)
@@ -280,8 +286,9 @@ def _opens_another_table(sample: Sample, row: int, names: np.ndarray, is_apart: 
     shared = len(set(cells) & set(names))
     if sample.holds_values(row):
         return is_apart and cells[0] == names[sample.used[0]] and len(cells) > 1
-    words = len(set(sample.words(row)))
-    return shared + is_apart > 1 or (words > 0 and shared > 0) or (words > 1 and is_apart)
+    words = {word for word in sample.words(row) if not _starts_as_number(word)}
+    is_unlike = len(words) > 1 or (bool(words) and not sample.recurs(row, sample.used[0]))
+    return shared + is_apart > 1 or (bool(words) and shared > 0) or (is_unlike and is_apart)
 
 
 def named_columns(names: list[str], cells: np.ndarray) -> dict[str, int]:
@@ -353,6 +360,7 @@ def _adds_up(numbers: np.ndarray, row: int, needed: int) -> bool:
         agrees = np.isclose(numbers[row], others.sum(0), rtol=1e-3 if needed < 10 else 1e-6, atol=0)
         if needed < 10 and row > 3 and telling.sum() > 1:
             means = others.sum(0) / np.isfinite(numbers[:row]).sum(0)
-            agrees |= (np.abs(numbers[row] - means) < 0.02 * np.nanstd(others, 0)) & (numbers[row] % 1 != 0)
+            is_near = np.abs(numbers[row] - means) < 0.02 * np.nanstd(others, 0)
+            agrees |= is_near & (numbers[row, is_near] % 1).any()  # whole numbers may be near by chance
     agrees &= telling
     return bool(2 * agrees.sum() > telling.sum() and agrees.sum() * additions[agrees].sum() >= needed)
