@@ -191,6 +191,9 @@ def _best_separator(text: str) -> str:
         run = max((run for run in runs if len(run[0]) > 1), key=len)
         if separator == "\t" and len(run) > 1 and len(set(map(len, run))) == 1:
             return separator  # nobody types a tab in a value
+        above = lines[: rows.index(run[0])][-1:]
+        if separator == " " and any(other in line for other in merits for line in above):
+            continue  # these spaces are in labels, under names that another separator parts
         numbers = sum(bool(is_number(cell.strip())) for cell in chain.from_iterable(run))
         most = max((found for _, found in merits.values()), default=1)
         if separator != " " or numbers >= most or all('" "' in line for line in lines):
