@@ -51,6 +51,8 @@ def _notebook_bar(done: int, total: int, unit: str) -> Iterator[Advance]:
             "text/html": f'<label><progress value="{done / total}"></progress> {text}</label>',
         }
 
+    output, refreshed = display(formats(), raw=True, display_id=True), time.monotonic()
+
     def advance(count: int) -> None:
         nonlocal done, refreshed
         done += count
@@ -58,7 +60,6 @@ def _notebook_bar(done: int, total: int, unit: str) -> Iterator[Advance]:
             output.update(formats(), raw=True)
             refreshed = time.monotonic()
 
-    output, refreshed = display(formats(), raw=True, display_id=True), time.monotonic()
     try:
         yield advance
     finally:

@@ -80,7 +80,8 @@ def colour_bar(
 ) -> Colorbar:
     """A slim key to a panel's colours. An `inset` keeps close to a panel of fixed shape."""
     place: dict[str, Any] = {"ax": ax} if inset is None else {"cax": ax.inset_axes(inset)}
-    bar = ax.figure.colorbar(colours, **place | {"ticks": MaxNLocator(4, steps=[1, 2, 5, 10])} | options)
+    options.setdefault("ticks", MaxNLocator(4, steps=[1, 2, 5, 10]))
+    bar = ax.figure.colorbar(colours, **place, **options)
     bar.ax.tick_params(labelsize=8, length=2, pad=1.5)
     bar.ax.spines[:].set_linewidth(0.5)
     bar.set_label(label, fontsize=9)
