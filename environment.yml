@@ -8,7 +8,6 @@ dependencies:
   - python=3.12
   - arviz-stats
   - charset-normalizer
-  - emcee
   - ipykernel
   - ipywidgets
   - joblib

@@ -31,8 +31,8 @@ from .models.glmm import glmm as glmm
 from .models.lm import lm as lm
 from .models.lmm import lmm as lmm
 from .models.meta import meta as meta
-from .models.mixed.kernels import ou as ou
-from .models.mixed.kernels import spatial as spatial
+from .models.parts.kernels import ou as ou
+from .models.parts.kernels import spatial as spatial
 from .models.pglmm import pglmm as pglmm
 from .models.pgls import pgls as pgls
 from .models.plog import plog as plog

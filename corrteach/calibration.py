@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from corrteach import plot
+from corrteach import plot, printing
 from corrteach.arguments import check_count, choose, generator
 from corrteach.arrays import Floats, Seed
 from corrteach.design import FixedTerm
@@ -18,7 +18,6 @@ from corrteach.inference.intervals import limits, quantities
 from corrteach.inference.studies import power
 from corrteach.inference.tables import check_fit, health
 from corrteach.inference.term_tests import Tests
-from corrteach.models.base import printing
 from corrteach.models.results import Fit, Overrides
 
 if TYPE_CHECKING:

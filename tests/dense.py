@@ -33,14 +33,16 @@ def laplace_loglik(row_loglik, fixed, G):
     return -penalised(mode)[0] - np.linalg.slogdet(np.eye(len(mode)) + (root.T * weights) @ root)[1] / 2
 
 
-def random_covariance(fit, table):
-    """Z·Cov(u)·Z′ of a mixed model with plain terms, from its reported variances and correlations."""
+def random_covariance(fit, table, related=None):
+    """Z·Cov(u)·Z′ from reported variances and correlations. `related` has some groups' matrices, by row."""
     total = np.zeros((len(table), len(table)))
 
     def column(name):
         return np.ones(len(table)) if name == "1" else table[name].to_numpy(float)
 
     def same(group):
+        if group in (related or {}):
+            return related[group]
         codes = table.groupby(group.split(":")).ngroup().to_numpy()
         return codes[:, None] == codes
 

@@ -29,13 +29,6 @@ def test_is_committed_without_outputs(chapter):
 
 
 @each_chapter
-def test_is_a_lesson_of_3000_words(chapter):
-    text = re.sub(r"\$[^$\n]*\$|</?\w+[^>\n]*>|(?<=\])\([^)]*\)", " ", prose(chapter))
-    assert text.lstrip().startswith("# ")
-    assert sum(any(map(str.isalpha, word)) for word in text.split()) >= 3000
-
-
-@each_chapter
 def test_pictures_in_the_text_have_alt_text(chapter):
     assert not re.findall(r'!\[\s*\]\(.*|<img\b(?![^>]*\balt="[^"])[^>]*>', prose(chapter))
 

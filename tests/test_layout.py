@@ -8,7 +8,7 @@ import corrteach
 
 PACKAGE = Path(corrteach.__file__).parent
 LAYERS = [
-    *("console", "errors", "arrays", "arguments", "text", "notebook"),
+    *("console", "errors", "arrays", "printing", "arguments", "text", "notebook"),
     *(
         "trees",
         "design",
@@ -44,8 +44,13 @@ def test_each_part_imports_only_from_those_before_it():
     assert not backwards
 
 
-def test_the_parts_that_models_share_do_not_import_the_models():
-    for folder, allowed in {"base": {"base"}, "mixed": {"base", "mixed"}}.items():
-        for file in (PACKAGE / "models" / folder).glob("*.py"):
-            used = re.findall(r"from corrteach\.models\b\.?(\w*)", file.read_text(encoding="utf-8"))
-            assert set(used) <= allowed, file.name
+def test_the_parts_of_a_model_do_not_import_the_models():
+    for file in (PACKAGE / "models" / "parts").glob("*.py"):
+        used = re.findall(r"from corrteach\.models\b\.?(\w*)", file.read_text(encoding="utf-8"))
+        assert set(used) <= {"parts"}, file.name
+
+
+def test_no_class_has_several_bases():
+    trees = (ast.parse(file.read_text(encoding="utf-8")) for file in PACKAGE.rglob("*.py"))
+    classes = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+    assert classes and not [one.name for one in classes if len(one.bases) > 1]

@@ -19,7 +19,7 @@ import corrteach as ct
 from corrteach.course import materials
 from corrteach.course.cli import app
 from corrteach.course.notebooks import read_notebook
-from corrteach.models.meta_results import MetaFit, MetaRefits
+from corrteach.models.results import Fit, Refits
 
 BOOK = materials.folder("book")
 PAGES = ["index", "own-data", "teaching", "from-r", "methods", "glossary", "api"]
@@ -174,7 +174,7 @@ def test_the_api_page_has_every_public_name_command_and_option():
 
 
 def test_the_api_page_has_every_attribute_of_a_fit():
-    public = {name for name in [*dir(MetaFit), *dir(MetaRefits)] if not name.startswith("_")} - {"each", "of"}
+    public = {name for name in [*dir(Fit), *dir(Refits)] if not name.startswith("_")} - {"each", "of"}
     assert public <= set(re.findall(r"\w+", section("api", "What a model returns")))
 
 

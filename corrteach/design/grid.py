@@ -47,7 +47,9 @@ def reference_grid(
     recipe, known = design.recipe, spellings(design)
     chosen = {_predictor(name, known): wanted for name, wanted in (at or {}).items()}
     varied, per = (None, None) if slope is None else _slope_on(design, slope)
-    own, within = (_predictors(names, known) for names in (factor or (), by or ()))
+    own, within = (
+        _predictors(names, known) for names in (() if one is None else one for one in (factor, by))
+    )
     own, within = (
         [name if name in chosen else _stand_in(name, design) for name in one] for one in (own, within)
     )

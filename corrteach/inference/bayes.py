@@ -10,14 +10,15 @@ import pandas as pd
 from arviz_stats.base import array_stats
 from numpy.typing import ArrayLike
 
+from corrteach import printing
 from corrteach.arguments import check_count, check_memory, checked_level, generator
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
 from corrteach.inference.posterior_density import MarginalPosterior
 from corrteach.inference.tables import check_fit
-from corrteach.models.base import printing
+from corrteach.models import report
 from corrteach.models.results import Fit
-from corrteach.solvers.chains import Chains
+from corrteach.solvers.search.mcmc import Chains
 
 ENOUGH = 400
 MOST_RHAT = 1.01
@@ -37,6 +38,7 @@ class Posterior(printing.Printed):
     draws: pd.DataFrame
     warmup: pd.DataFrame
     priors: Mapping[str, str]
+    notes: tuple[str, ...] = ()
 
     def chains(self, name: str, *, warmup: bool = False) -> Floats:
         """One parameter's draws, as (chains, draws); with the warm-up in front, if asked."""
@@ -113,7 +115,11 @@ class Posterior(printing.Printed):
         each, skipped = (len(draws) // self.n_chains for draws in (self.draws, self.warmup))
         sizes = f"{self.n_chains} chains of {each:,} draws, after {skipped} of warm-up"
         return printing.Report(
-            "Posterior distribution", [self.formula], [sizes], [table], [f"Priors: {stated}.", verdict]
+            "Posterior distribution",
+            [self.formula],
+            [sizes],
+            [table],
+            [*self.notes, f"Priors: {stated}.", verdict],
         )
 
 
@@ -158,7 +164,7 @@ def posterior(
         f"the SD of {name}" if name in variances else name: one.text for name, one in density.priors.items()
     }
     warmup = run(WARMUP, -WARMUP)
-    result = Posterior(fit.formula, run(length, 0), warmup, stated)
+    result = Posterior(fit.formula, run(length, 0), warmup, stated, tuple(report.about_data(fit.model)))
     while draws is None and length < MOST_DRAWS and not result.converged:
         result = replace(result, draws=pd.concat([result.draws, run(length, length)]).sort_index())
         length *= 2

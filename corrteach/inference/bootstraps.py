@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from corrteach import printing
 from corrteach.arguments import checked_level, choose
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
@@ -25,9 +26,7 @@ from corrteach.inference.simulated import (
 )
 from corrteach.inference.tables import Table, check_fit, health
 from corrteach.models import report
-from corrteach.models.base import printing
-from corrteach.models.base.estimates import Estimates
-from corrteach.models.meta_results import MetaResults
+from corrteach.models.parts.estimates import Estimates
 from corrteach.models.results import Fit, Refits
 
 MOST_RESPONSES_KEPT = 5_000_000
@@ -54,8 +53,7 @@ def bootstrap(fit: Fit, n: int = 2000, seed: Seed = None, *, n_jobs: int | None 
         return refits.estimates, refits.responses if keeps_responses else None
 
     estimates, responses = zip(*runner.collect(task, n, chunk_size(fit), seed, n_jobs), strict=True)
-    kind = MetaBootstrap if isinstance(fit, MetaResults) else Bootstrap
-    return kind(fit, Estimates.join(estimates), np.concatenate(responses) if keeps_responses else None)
+    return Bootstrap(fit, Estimates.join(estimates), np.concatenate(responses) if keeps_responses else None)
 
 
 def bootstrap_lrt(
@@ -262,7 +260,3 @@ class Bootstrap(Refits):
             [[["", "Estimate", "Bias", "SE", "2.5%", "97.5%"], *rows]],
             [PERCENTILES, *notes, *health(self.fit)],
         )
-
-
-class MetaBootstrap(MetaResults, Bootstrap):
-    """The bootstrap of a meta-analysis, whose refits have Q, I² and h² too."""

@@ -4,8 +4,6 @@ Each has its picture in `ct.plot`: `normal_qq`, `scale_location` and `quantile_r
 `null_distribution` takes the result of `dispersion` or `zeros`.
 """
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import sparse, special
@@ -14,7 +12,6 @@ from corrteach.arguments import generator
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
 from corrteach.inference import runner
-from corrteach.inference.lrt import family_of, known_precision
 from corrteach.inference.simulated import (
     SimulatedTest,
     Statistic,
@@ -25,6 +22,7 @@ from corrteach.inference.simulated import (
 )
 from corrteach.inference.tables import check_fit, health
 from corrteach.inference.whitening import whitened
+from corrteach.models.parts.methods import LeastSquares
 from corrteach.models.results import Fit, Results
 
 
@@ -38,26 +36,21 @@ def residuals(fit: Fit, *, seed: Seed = 0) -> pd.Series:
     """
     check_fit(fit, "residuals")
     model, estimates = fit.model, fit.estimates
-    if (family := family_of(model)) and family.quasi:
+    if model.family.quasi:
         values = pearson(fit)[0] / np.sqrt(estimates.theta["dispersion"])
-    elif family:
+    elif not model.is_gaussian:
         values = special.ndtri(quantile_residuals(fit, seed=seed).to_numpy())
-    elif _is_ordinary(fit):
+    elif isinstance(model.method, LeastSquares):
         # Sparse, since a factor of many levels would cost rows × levels².
         X, covariance = sparse.csr_array(model.design.X[0]), estimates.matrices["covariance"][0]
-        variance = estimates.variances["residual"] - X.multiply(X @ covariance).sum(1)
+        own = model.residual.row_variances(estimates)[0]
+        variance = own - X.multiply(X @ covariance).sum(1)
         # A row with a coefficient to itself is fitted exactly, and has no residual.
-        variance[variance < 1e-9 * estimates.variances["residual"]] = np.nan
+        variance[variance < 1e-9 * own] = np.nan
         values = fit.resid.to_numpy() / np.sqrt(variance)
     else:
         values = whitened(fit)
     return _by_row(fit, values, "residual")
-
-
-def _is_ordinary(fit: Fit) -> bool:
-    """Whether a Gaussian model has independent rows of one variance."""
-    has_more = fit.model.random_keys or fit.estimates.theta or known_precision(fit.model)
-    return list(fit.estimates.variances) == ["residual"] and not has_more
 
 
 def _by_row(fit: Fit, values: Floats, name: str) -> pd.Series:
@@ -74,7 +67,7 @@ def quantile_residuals(fit: Fit, n: int = 1000, seed: Seed = None) -> pd.Series:
     give the normal probabilities of their `residuals`.
     """
     check_fit(fit, "quantile_residuals")
-    if family_of(fit.model) is None:
+    if fit.model.is_gaussian:
         return _by_row(fit, special.ndtr(residuals(fit).to_numpy()), "quantile")
     y, rng, counts = fit.responses, generator(seed), np.zeros((3, fit.nobs))
 
@@ -103,7 +96,7 @@ def dispersion(
     spare = fit.nobs - len(fit.model.design.columns)
     if spare < 1:
         raise InputError(f"{fit.formula} has a coefficient for every row, and so no residuals to check.")
-    if getattr(fit.model, "is_binary", False):
+    if fit.model.is_binary:
         raise InputError(
             "A single 0 or 1 cannot be overdispersed: its mean fixes its variance. Sum the rows of each "
             "group into cbind(successes, failures), or test a random effect with bootstrap_lrt."
@@ -143,6 +136,7 @@ def _check_counts(fit: Fit, caller: str, tail: str) -> None:
 
 def pearson(fits: Results) -> Floats:
     """Each residual over the standard deviation that the family gives its mean, as (data sets, rows)."""
-    model: Any = fits.model
+    model = fits.model
     mean = np.atleast_2d(fits.fittedvalues.to_numpy())
-    return model.family_at(fits.estimates).pearson(mean, fits.responses)
+    weights = 1 if model.residual.weights is None else model.residual.weights
+    return model.family_at(fits.estimates).pearson(mean, fits.responses) * np.sqrt(weights)

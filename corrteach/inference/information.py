@@ -12,8 +12,7 @@ from corrteach.errors import InputError
 from corrteach.inference.diagnostics import pearson
 from corrteach.inference.lrt import check_same_data, on_equal_terms
 from corrteach.inference.tables import Table, check_fit
-from corrteach.models.base.family import FamilyModel
-from corrteach.models.glm import FirthModel
+from corrteach.models.parts.methods import Firth
 from corrteach.models.results import Fit
 
 
@@ -63,7 +62,7 @@ def compare(
         raise InputError(f"{rows} rows are too few for {criterion} with these models. Use smaller models.")
     result["delta"] = result[criterion] - result[criterion].iloc[0]
     support = np.exp(-result["delta"] / 2)
-    return Table(result.assign(weight=support / support.sum()))
+    return Table(result.assign(weight=support / support.sum())).about(*equal, test=f"Ranked by {criterion}.")
 
 
 def _named(fits: Sequence[Any], named: Mapping[str, Fit]) -> tuple[list[str], list[Fit]]:
@@ -87,7 +86,7 @@ def _named(fits: Sequence[Any], named: Mapping[str, Fit]) -> tuple[list[str], li
 def _check_rankable(name: str, fit: Fit, first: Fit) -> None:
     if not fit.converged:
         raise InputError(f"{name} did not converge, so its likelihood means nothing. Leave it out.")
-    if isinstance(fit.model, FirthModel) and not np.array_equal(fit.model.design.X, first.model.design.X):
+    if isinstance(fit.model.method, Firth) and not np.array_equal(fit.model.design.X, first.model.design.X):
         raise InputError(
             "Firth's penalty differs from one formula to the next, so these fits cannot be ranked. "
             "Fit them with firth=False, or test one against another with lrt."
@@ -97,8 +96,7 @@ def _check_rankable(name: str, fit: Fit, first: Fit) -> None:
 def _inflation(fits: Sequence[Fit], dispersion: float | None) -> float:
     """ĉ, the one factor by which every model's variance is taken to be too small."""
     for fit in fits:
-        family = fit.model.distribution.name if isinstance(fit.model, FamilyModel) else "gaussian"
-        if family not in ("poisson", "binomial"):
+        if fit.model.family.name not in ("poisson", "binomial"):
             raise InputError(
                 f"QAIC is for Poisson and binomial fits; {fit.formula} ({fit.model.title}) estimates its own "
                 "variance. Use AIC."

@@ -18,8 +18,8 @@ from corrteach.inference.replication import Support
 from corrteach.inference.simulated import parameters
 from corrteach.inference.tables import Table
 from corrteach.inference.term_tests import Method, Tests
-from corrteach.models.base.estimates import Estimates
-from corrteach.models.base.model import Model
+from corrteach.models.parts.estimates import Estimates
+from corrteach.models.parts.model import Model
 from corrteach.models.pooling import Pooled
 from corrteach.models.results import Fit, Refits
 

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import special
 
+from corrteach import printing
 from corrteach.arrays import Floats
 from corrteach.design.groups import RandomTerm
 from corrteach.errors import InputError
 from corrteach.inference.tables import check_fit, health
 from corrteach.models import report
-from corrteach.models.base import printing
-from corrteach.models.base.model import Model
+from corrteach.models.parts.methods import Firth
+from corrteach.models.parts.model import Model
 from corrteach.models.results import Fit, Results
 
 AnyResults = TypeVar("AnyResults", bound=Results)
@@ -75,8 +76,9 @@ def lrt(full: Results, reduced: Results) -> LikelihoodRatioTest:
 
 def likelihood_ratio(full: Results, reduced: Results) -> Floats:
     """The statistic for each data set, NaN where a fit failed. The fits are on equal terms."""
-    is_penalised = full.model.measure.startswith("penalised")
-    null = _under_full_penalty(full, reduced) if is_penalised else reduced.estimates.llf
+    null = (
+        _under_full_penalty(full, reduced) if isinstance(full.model.method, Firth) else reduced.estimates.llf
+    )
     gain = 2 * (full.estimates.llf - null)
     # Both searches stop a hair short of the top; without this, ties would be broken by that noise.
     statistic = np.where(gain < 1e-6, 0.0, gain)
@@ -89,12 +91,8 @@ def _under_full_penalty(full: Results, reduced: Results) -> Floats:
     kept = [design.columns.index(name) for name in smaller.columns if name in design.columns]
     if len(kept) < len(smaller.columns) or (design.X[..., kept] != smaller.X).any():
         raise InputError("With firth=True, the reduced model must be the full one with some terms left out.")
-    model: Any = full.model.with_design(replace(design, offset=smaller.offset))
-    y, free = full.responses, np.isin(design.columns, smaller.columns)
-    with np.errstate(all="ignore"):
-        return np.concatenate(
-            [model.restricted(y[sets], sets, free).penalised for sets in model.batches(len(y))]
-        )
+    model = full.model.with_design(replace(design, offset=smaller.offset))
+    return Firth().penalised(model, full.responses, np.isin(design.columns, smaller.columns))
 
 
 def check_same_data(fits: Sequence[Results]) -> None:
@@ -149,6 +147,14 @@ def nested_pair(full: AnyResults, reduced: AnyResults) -> tuple[AnyResults, AnyR
     _check_nested(full, reduced)
     (full, reduced), refitted = on_equal_terms([full, reduced])
     return full, reduced, ("The models were refitted by ML, as REML cannot compare these two.",) * refitted
+
+
+def is_nested(full: Results, reduced: Results) -> bool:
+    try:
+        _check_nested(full, reduced)
+    except InputError:
+        return False
+    return True
 
 
 def _check_nested(full: Results, reduced: Results) -> None:
@@ -208,18 +214,8 @@ def blend(X: Floats) -> Floats:
     return np.einsum("sij,sj->si", X, weights)
 
 
-def known_precision(model: Model) -> dict[str, Floats]:
-    """The rows' sampling variances and prior weights, if the model has any."""
-    return {name: values for name in KNOWN if (values := getattr(model, name, None)) is not None}
-
-
-def family_of(model: Model) -> Any:
-    """The family of a GLM or GLMM, and None for any other model."""
-    return getattr(model, "distribution", None)
-
-
 def _same(one: Model, other: Model, name: str) -> bool:
-    first, second = (known_precision(model).get(name, KNOWN_BY_DEFAULT[name]) for model in (one, other))
+    first, second = (model.residual.known.get(name, KNOWN_BY_DEFAULT[name]) for model in (one, other))
     return np.allclose(first, second, rtol=1e-9, atol=0)
 
 

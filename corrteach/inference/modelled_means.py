@@ -19,7 +19,7 @@ from corrteach.inference.separation import Separation
 from corrteach.inference.tables import Table, check_fit
 from corrteach.models.prediction import contrast_df
 from corrteach.models.results import Fit
-from corrteach.solvers.families import IDENTITY, LOG, LOGIT, Link
+from corrteach.solvers.families.family import IDENTITY, LOG, LOGIT, Link
 
 MOST_PROFILED = 200  # rows of one table, at a dozen refits each
 

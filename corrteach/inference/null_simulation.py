@@ -9,9 +9,10 @@ import numpy as np
 from corrteach.arrays import Flags, Floats, Ints
 from corrteach.errors import InputError
 from corrteach.inference import runner, surface
-from corrteach.models.base.estimates import Estimates, Truth
-from corrteach.models.base.model import Model
+from corrteach.models.parts.estimates import Estimates
+from corrteach.models.parts.model import Model
 from corrteach.notebook import progress
+from corrteach.solvers.parameters import Truth
 
 DRAWS = 1000  # at least this many stand behind a P-value near 0.05
 MOST_ROWS, MOST_SECONDS = 1000, 0.01  # the largest model that is simulated unasked, and its cost for a refit

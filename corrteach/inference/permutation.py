@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from corrteach.arrays import Flags, Floats, Ints, Seed
 from corrteach.design import Design
 from corrteach.errors import InputError
-from corrteach.inference.lrt import family_of, known_precision
 from corrteach.inference.simulated import (
     Data,
     Measure,
@@ -23,7 +22,7 @@ from corrteach.inference.simulated import (
 )
 from corrteach.inference.tables import check_fit
 from corrteach.models import report
-from corrteach.models.base.model import Model
+from corrteach.models.parts.model import Model
 from corrteach.models.results import Fit
 
 Draw = Callable[[np.random.Generator, int], tuple[Floats, Data]]
@@ -80,7 +79,7 @@ def permutation_test(
         measured = chosen(fit, str(statistic), tail, wald=True)
     if exact:  # shuffling a predictor would pair the same values
         shuffled, draw = shuffle or design.response, _shuffling(np.zeros(fit.nobs), design.y, groups)
-    elif family_of(model) is None and not unequal:
+    elif model.is_gaussian and not unequal:
         shuffled = f"residuals of {design.response}"
         draw = _shuffling(*_split(design.y, null, groups), groups)
     else:
@@ -195,7 +194,7 @@ def _unequal_rows(model: Model, groups: Ints) -> str:
     """What, if anything, makes some rows of a group more precise than others."""
     if model.design.trials is not None and _varies_within(model.design.trials, groups):
         return "numbers of trials"
-    known = known_precision(model).values()
+    known = model.residual.known.values()
     return "sampling variances or weights" if any(_varies_within(one, groups) for one in known) else ""
 
 

@@ -5,7 +5,6 @@ Under a flat prior on β, the likelihood of the variances is the one that REML m
 """
 
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,12 @@ from scipy import special
 from corrteach.arrays import Floats, Ints
 from corrteach.errors import InputError
 from corrteach.inference import priors
-from corrteach.models.lmm import LinearMixedModel
-from corrteach.models.meta import MetaModel
-from corrteach.models.mixed.fading_joint import Fades, FadingModel
-from corrteach.models.mixed.fading_profiled import Profiled
-from corrteach.models.mixed.model import MixedModel
-from corrteach.models.mixed.random_part import RandomPart
+from corrteach.models.parts.methods import NormalLikelihood
+from corrteach.models.parts.random_effects import RandomEffects, correlation_keys, variance_keys
 from corrteach.models.results import Fit
-from corrteach.solvers.components import Components
-from corrteach.solvers.gaussian import Likelihood
-from corrteach.solvers.sphere import Sphere
-from corrteach.solvers.stacks import cholesky, diagonal, dot, invert, times
+from corrteach.solvers.likelihood.gaussian import Likelihood
+from corrteach.solvers.linalg import cholesky, diagonal, dot, invert, times
+from corrteach.solvers.parameters import SD, Parameters
 
 DECAY_SPREAD = 1.5
 
@@ -50,35 +44,30 @@ class MarginalPosterior:
 
     def __init__(self, fit: Fit, given: Any, rng: np.random.Generator) -> None:
         model, y = fit.model, fit.responses
-        if isinstance(model, Profiled):
-            raise InputError(
-                "posterior takes spatial and ou in lmm and meta only. Use one of those, or a fixed matrix."
-            )
-        self.fit, self.rng = fit, rng
-        self.random = model.random if isinstance(model, MixedModel) else None
-        self.fades = model.fades if isinstance(model, FadingModel) else Fades((), {})
-        self.spread = float(np.std(y - model.design.offset, ddof=1))
-        self.relative = not isinstance(model, MetaModel)  # to the residual SD
-        if isinstance(model, MetaModel):
-            self.unit, self.layout = model.unit, model.components
-            self.likelihood = model.likelihood(y, slice(0, 1))
-        elif isinstance(model, LinearMixedModel):
-            covariance = model.covariance
-            if isinstance(covariance, Sphere):  # the residual SD is sampled, and is never exactly zero
-                covariance = covariance.solver
-            self.unit, self.layout = (
-                self.spread,
-                Components(model.random.factors, self.fades.decays, residual=True),
-            )
-            y = (y - model.design.offset) / self.unit
-            self.likelihood = Likelihood(covariance, model.predictors, y, reml=True)
-        else:
+        if not isinstance(model.method, NormalLikelihood) or not (model.random or not model.residual.scaled):
             raise InputError(
                 "posterior is for Gaussian mixed models and meta-analyses (lmm, meta, and pglmm with "
                 f'family="gaussian"); this is a fit of another kind: {model.title}.'
             )
-        self.size, self.coefficients = len(self.layout.is_sd), model.design.columns
-        self.terms = [] if self.random is None else _terms(self.random)
+        if model.random.rates and not model.method.estimates_decay:
+            raise InputError(
+                "posterior takes spatial and ou in lmm and meta only. Use one of those, or a fixed matrix."
+            )
+        if model.residual.scaled and model.residual.parameters:
+            raise InputError("posterior has no priors for correlation= or dispersion=. Use intervals(fit).")
+        self.fit, self.rng = fit, rng
+        self.spread = float(np.std(y - model.design.offset, ddof=1))
+        self.relative = model.residual.scaled  # the solver's SDs are multiples of the residual's
+        self.unit = self.spread if self.relative else model.residual.unit
+        own = (SD,) if self.relative else model.residual.parameters
+        self.layout = Parameters(model.random.effects, [*model.random.rates.values(), *own])
+        y = (y - model.design.offset) / self.unit
+        self.likelihood = Likelihood(model.covariance, model.predictors, y, reml=True, scaled=self.relative)
+        self.size, self.coefficients, self.terms = (
+            self.layout.size,
+            model.design.columns,
+            _terms(model.random),
+        )
         self.priors = priors.with_replacements(self._defaults(), given, self.coefficients)
         normals = [self.priors[name].normal for name in self.coefficients]
         self.informed = [j for j, normal in enumerate(normals) if normal]
@@ -130,7 +119,7 @@ class MarginalPosterior:
         log_slopes = np.log1p(-(tanh**2))
         jacobian = np.where(layout.is_sd, -2 * above - z**2 / 2, log_slopes).sum(1)
         unit = sizes[:, -1] if self.relative else np.full(len(z), self.unit)
-        theta = np.arcsinh(sizes / unit[:, None])
+        theta = SD.coordinate(sizes / unit[:, None])
         sds: dict[str, Floats] = {}
         others: dict[str, Floats] = {}
         for term in self.terms:
@@ -150,14 +139,13 @@ class MarginalPosterior:
             others |= dict(zip(term.pairs, correlations.T, strict=True))
             root = term.to_solver @ (own[..., None] * partial) / unit[:, None, None]
             triangle = np.linalg.qr(np.nan_to_num(root).mT).R.mT
-            theta[:, term.part] = np.arcsinh(triangle[:, rows, columns])
-        if layout.residual:
+            theta[:, term.part] = SD.coordinate(triangle[:, rows, columns])
+        if "residual" in self.fit.estimates.variances:
             sds["residual"] = sizes[:, -1]
-        if self.fades:
-            theta[:, layout.of_decays] = np.arcsin(tanh[:, layout.of_decays])
-            for name, values in self.fades.shapes(theta).items():
-                others[name] = values
-                jacobian += np.log(values)
+        for j, rate in layout.shapes.items():
+            theta[:, j] = np.arcsin(tanh[:, j])
+            others[rate.name] = rate.value(theta[:, j])
+            jacobian += np.log(others[rate.name])
         return Point(theta[:, : self.size - self.relative], unit, sds, others, jacobian)
 
     def _inform(self, mean: Floats, covariance: Floats, draw: Floats) -> Floats:
@@ -182,12 +170,9 @@ class MarginalPosterior:
         for name in estimates.variances:
             defaults[name] = priors.half_cauchy(self.spread / spreads.get(name, 1.0))
         defaults |= dict.fromkeys(estimates.correlations, priors.UNIFORM)
-        if self.fades:
-            for name, one in zip(self.fades.names, self.fades.columns.values(), strict=True):
-                typical = np.median(one.decay.distances[one.decay.distances > 0])
-                defaults[name] = priors.log_normal(
-                    float(one.kernel.convert(np.array(1 / typical))), DECAY_SPREAD
-                )
+        for rate in self.fit.model.random.rates.values():
+            typical = np.median(rate.distances[rate.distances > 0])
+            defaults[rate.name] = priors.log_normal(float(rate.convert(np.array(1 / typical))), DECAY_SPREAD)
         return defaults
 
 
@@ -204,7 +189,7 @@ class Term:
     to_solver: Floats  # from effects on the user's columns to effects on the solver's
 
 
-def _terms(random: RandomPart) -> list[Term]:
+def _terms(random: RandomEffects) -> list[Term]:
     terms = []
     for j, term in enumerate(random.terms):
         values = term.values[0]
@@ -212,10 +197,10 @@ def _terms(random: RandomPart) -> list[Term]:
         magnitudes = np.sqrt(np.mean(values**2, 0))
         terms.append(
             Term(
-                [f"{name}|{term.group}" for name in term.names],
-                [f"{first},{second}|{term.group}" for first, second in combinations(term.names, 2)],
-                random.factors.slices[j],
-                random.factors.cells[j],
+                variance_keys(term),
+                [key for key, _, _ in correlation_keys(term)],
+                random.parameters.slices[j],
+                random.parameters.cells[j],
                 size * magnitudes,
                 size * np.where(np.ptp(values, 0) > 0, values.std(0), magnitudes),
                 np.linalg.lstsq(random.effects[j].values[0], values)[0],

@@ -9,7 +9,7 @@ from scipy import stats
 
 from corrteach.arrays import Floats
 from corrteach.errors import InputError
-from corrteach.models.base.printing import number
+from corrteach.printing import number
 
 
 @dataclass(frozen=True)

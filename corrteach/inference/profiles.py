@@ -6,9 +6,9 @@ import numpy as np
 
 from corrteach.arrays import Floats, Ints
 from corrteach.inference.surface import Surface
-from corrteach.solvers import stencils
-from corrteach.solvers.optimise import minimise
-from corrteach.solvers.stacks import inverse_root
+from corrteach.solvers.linalg import inverse_root
+from corrteach.solvers.search.differences import by_differences, central
+from corrteach.solvers.search.optimise import minimise
 
 # Of coordinates (n, K) and the data set of each: values (n, quantities).
 Quantities = Callable[[Floats, Ints], Floats]
@@ -25,11 +25,9 @@ def profile_limits(surface: Surface, quantities: Quantities, cutoff: float) -> F
     method of multipliers), or to the end of the quantity's range if it never does.
     """
     sets, size = surface.start.shape
-    stencil = stencils.central(size)
+    stencil = central(size)
 
-    def deviance(x: Floats, live: Ints) -> tuple[Floats, Floats, Floats]:
-        around = surface.deviance(x[:, None] + stencil.offsets, live)
-        return around[:, 0], *stencil.derivatives(around)
+    deviance = by_differences(surface.deviance, size)
 
     def values_at(points: Floats, live: Ints) -> Floats:
         flat = quantities(points.reshape(-1, size), np.repeat(live, points.shape[1]))
@@ -51,6 +49,7 @@ def profile_limits(surface: Surface, quantities: Quantities, cutoff: float) -> F
 
     def penalised(at: Floats, live: Ints) -> tuple[Floats, Floats, Floats]:
         level, slope, bend = deviance(at, owner[live])
+        assert bend is not None
         around = values_at(at[:, None] + stencil.offsets, owner[live])[np.arange(len(live)), :, which[live]]
         goal = -np.arctan(around / unit[live, None]) * (sign / width)[live, None]
         goal_slope, goal_bend = stencil.derivatives(goal)

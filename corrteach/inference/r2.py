@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from corrteach.errors import InputError
-from corrteach.inference.lrt import by_ml, check_same_data, likelihood_ratio
-from corrteach.models.glm import FirthModel
+from corrteach.inference.lrt import by_ml, check_same_data, is_nested, likelihood_ratio
+from corrteach.models.parts.methods import Firth
 from corrteach.models.results import Fit, Results
 
 
@@ -23,11 +23,12 @@ def r2(full: Results, reduced: Results) -> Any:
             f"The first model must be the larger one, but {full.formula} has {full.n_parameters} parameters "
             f"and {reduced.formula} has {reduced.n_parameters}. Swap them."
         )
-    if isinstance(full.model, FirthModel):
+    if isinstance(full.model.method, Firth):
         raise InputError("r2 needs likelihoods with no penalty. Fit both models without firth=True.")
     full, reduced = by_ml(full), by_ml(reduced)
-    # Models that are not nested can give a negative value, which is kept.
-    gain = likelihood_ratio(full, reduced) - likelihood_ratio(reduced, full)
+    gain = likelihood_ratio(full, reduced)
+    if not is_nested(full, reduced):  # only then can the larger model be the worse
+        gain = gain - likelihood_ratio(reduced, full)
     share = -np.expm1(-gain / full.nobs)
     if full.model.measure == "probability":
         share = share / -np.expm1(2 * reduced.estimates.llf / full.nobs)

@@ -19,8 +19,8 @@ from scipy import linalg, sparse
 from corrteach.arrays import Floats, Ints
 from corrteach.design import RandomTerm
 from corrteach.inference import surface
-from corrteach.models.base.estimates import Estimates
-from corrteach.models.base.model import Model
+from corrteach.models.parts.estimates import Estimates
+from corrteach.models.parts.model import Model
 
 PLENTY = 50  # degrees of freedom, beyond which large-sample tests reject less than 6% of true nulls
 RELATIVES_FOR_ONE = 6  # related species or sites that count as one independent unit towards that

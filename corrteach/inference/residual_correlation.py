@@ -14,7 +14,6 @@ from corrteach.design import Design
 from corrteach.errors import InputError
 from corrteach.inference import runner
 from corrteach.inference.diagnostics import pearson
-from corrteach.inference.lrt import family_of
 from corrteach.inference.permutation import for_rows_used
 from corrteach.inference.simulated import checked_size, chunk_size
 from corrteach.inference.tables import Table, check_fit
@@ -154,9 +153,8 @@ class Points:
         Rows at one point are pooled. Their sum is in proportion to any random effect that they share, so a
         term such as (1|site) cannot hide a likeness between neighbouring sites.
         """
-        is_gaussian = family_of(fits.model) is None
         # Without asinh, a few large counts would decide everything.
-        by_row = np.atleast_2d(fits.resid.to_numpy()) if is_gaussian else np.arcsinh(pearson(fits))
+        by_row = np.atleast_2d(fits.resid.to_numpy()) if fits.model.is_gaussian else np.arcsinh(pearson(fits))
         weights = np.bincount(self.of_row)[self.of_row] ** -0.5
         pooled = sparse.csr_array((weights, (self.of_row, np.arange(len(weights))))) @ by_row.T
         spread = pooled.std(0)
@@ -231,8 +229,8 @@ class Check:
 
 def _simulate(fit: Fit, count: int, rng: np.random.Generator) -> Floats:
     """A quasi family has no distribution, so a scaled Poisson or binomial lends it one with its variance."""
-    family = family_of(fit.model)
-    if not (family and family.quasi):
+    family = fit.model.family
+    if not family.quasi:
         return fit.simulate(count, seed=rng)
     mean, dispersion, shape = fit.fittedvalues.to_numpy(), fit.theta["dispersion"], (count, fit.nobs)
     if family.name == "quasipoisson":

@@ -17,7 +17,7 @@ from corrteach.arguments import generator
 from corrteach.arrays import Seed
 from corrteach.errors import InputError
 from corrteach.notebook import progress
-from corrteach.solvers.threads import one_blas_thread
+from corrteach.solvers.linalg import one_blas_thread
 
 Task = Callable[[np.random.Generator, int], Any]  # simulates this many data sets
 

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from corrteach import printing
 from corrteach.arguments import check_count, check_memory, generator
 from corrteach.arrays import Floats, Ints, Seed
 from corrteach.design.columns import as_table
 from corrteach.errors import InputError
 from corrteach.inference.simulated import TIE, SimulatedTest
 from corrteach.models import simulation
-from corrteach.models.base import printing
-from corrteach.models.base.responses import check_single_column, check_varies
-from corrteach.models.base.species import SpeciesModel, check_some_history, species_design
-from corrteach.models.pgls import PhylogeneticRegression
+from corrteach.models.parts.responses import check_single_column, check_varies
+from corrteach.models.parts.species import check_some_history, evolved
 from corrteach.models.results import Fit
-from corrteach.solvers.forks import Forks
+from corrteach.solvers.pruning import Forks
+from corrteach.solvers.residuals.evolved import OnTree, Process
+from corrteach.trees import as_tree
 
 
 def blomberg_k(
@@ -41,15 +42,19 @@ def blomberg_k(
         raise InputError('blomberg_k takes the name of one column first, such as "mass" or "log(mass)".')
     table, count = as_table(data), check_count("n", n, 1)
     formula = f"`{trait}` ~ 1" if trait in table.columns else f"{trait} ~ 1"
-    design, options = species_design(formula, table, tree, species, unmatched, "blomberg_k")
+    design, residual, notes = evolved(
+        formula, table, as_tree(tree), Process(), species, unmatched, "blomberg_k"
+    )
+    assert isinstance(residual, OnTree)
     check_single_column(design, "blomberg_k")
     check_varies(design)
-    check_some_history(options["forks"])
-    model = PhylogeneticRegression(design, "BM", False, **options)
-    observed, null = _with_shuffles(model, design.y[None], count, seed)
-    notes = (*model.notes, "K is about 1 under Brownian motion. The test is of no signal, not of K = 1.")
-    if design.dropped:
-        notes = (f"Dropped for missing values: {printing.counted(design.dropped, 'row')}.", *notes)
+    check_some_history(residual)
+    observed, null = _with_shuffles(residual.forks, design.y[None], count, seed)
+    notes = (
+        *design.notes,
+        *notes,
+        "K is about 1 under Brownian motion. The test is of no signal, not of K = 1.",
+    )
     title = f"Blomberg's K for {len(design.y):,} species, with a permutation test"
     return SimulatedTest(title, "K", observed.item(), null[0], formulas=(trait,), notes=notes)
 
@@ -78,24 +83,24 @@ def blomberg_k_many(
     `traits` and `trees` are as in `fit.refit`. With `n=0` there is no test, and the P-values are 1.
     """
     model = simulation.with_inputs(fit.model, None, trees) if isinstance(fit, Fit) else None
-    if not isinstance(model, PhylogeneticRegression):
+    if not (model and model.is_gaussian and isinstance(model.residual, OnTree)):
         raise InputError("blomberg_k_many takes a pgls fit first, which tells it the species and their tree.")
     y, count = simulation.checked_responses(model, traits), check_count("n", n, 0)
-    observed, null = _with_shuffles(model, y, count, seed)
+    observed, null = _with_shuffles(model.residual.forks, y, count, seed)
     extreme = (null >= observed[:, None] * (1 - TIE)).sum(1)
     return KTests(observed, np.where(np.isnan(observed), np.nan, (1 + extreme) / (1 + count)))
 
 
-def _with_shuffles(model: SpeciesModel, y: Floats, count: int, seed: Seed) -> tuple[Floats, Floats]:
+def _with_shuffles(every: Forks, y: Floats, count: int, seed: Seed) -> tuple[Floats, Floats]:
     """K of each trait, and of `count` shuffles of it."""
     check_memory(f"{count:,} shuffles of {len(y):,} traits", count * len(y), "Use fewer of either.")
     rng, tips = generator(seed), y.shape[1]
     values = np.empty((len(y), 1 + count))
     together = min(len(y), 64)
-    shuffles = max(1, model.forks.numbers_at_once // (2 * tips * together))
+    shuffles = max(1, every.numbers_at_once // (2 * tips * together))
     for start in range(0, len(y), together):
         sets = slice(start, start + together)
-        forks, centred = model.forks.take(sets), (y[sets] - y[sets].mean(1, keepdims=True)).T.copy()
+        forks, centred = every.take(sets), (y[sets] - y[sets].mean(1, keepdims=True)).T.copy()
         centred[:, np.ptp(y[sets], axis=1) == 0] = np.nan
         for first in range(0, 1 + count, shuffles):
             orders = np.tile(np.arange(tips), (min(shuffles, 1 + count - first), 1))

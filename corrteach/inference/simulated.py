@@ -10,13 +10,13 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import ArrayLike
 
+from corrteach import printing
 from corrteach.arguments import check_count, check_flag, nearest_first
 from corrteach.arrays import Flags, Floats, Seed
 from corrteach.errors import InputError
 from corrteach.inference import runner
 from corrteach.inference.lrt import likelihood_ratio, nested_pair
 from corrteach.inference.tables import health
-from corrteach.models.base import printing
 from corrteach.models.results import Fit, Refits, Results
 
 Measure = Callable[[Refits], Any]

@@ -9,24 +9,13 @@ import numpy as np
 from corrteach.arrays import Floats, Ints
 from corrteach.design import build_design
 from corrteach.errors import InputError
-from corrteach.models.base.estimates import Estimates
-from corrteach.models.base.family import FamilyModel
-from corrteach.models.base.model import Model
-from corrteach.models.base.sampling import SampledModel
-from corrteach.models.base.species import SpeciesModel
-from corrteach.models.base.tree_samples import OneTreeAtATime
-from corrteach.models.glm import FirthModel
-from corrteach.models.lm import LinearModel
-from corrteach.models.lmm import LinearMixedModel
-from corrteach.models.mixed.model import MixedModel
-from corrteach.models.pglmm import GaussianCommunity
-from corrteach.models.pgls import OU, PAGEL, PhylogeneticRegression
-from corrteach.models.plog import PhylogeneticLogistic
-from corrteach.solvers.dispersed import Dispersed
-from corrteach.solvers.gaussian import Likelihood
-from corrteach.solvers.predictors import Predictors
-from corrteach.solvers.stacks import dot, invert, take, times
-from corrteach.solvers.two_state import RATE, TwoState
+from corrteach.models.parts.estimates import Estimates
+from corrteach.models.parts.methods import Firth, LeastSquares, NormalLikelihood, TwoStateLikelihood
+from corrteach.models.parts.model import Model
+from corrteach.models.parts.responses import family_for
+from corrteach.solvers.fixed_effects import Predictors
+from corrteach.solvers.likelihood.two_state import RATE, TwoState
+from corrteach.solvers.linalg import dot, invert, take, times
 
 
 @dataclass(frozen=True)
@@ -43,83 +32,72 @@ class Surface:
     named: Callable[[Floats, Ints], dict[str, Floats]]
 
 
-def _inner(model: Model) -> Any:
-    return model.model if isinstance(model, OneTreeAtATime) else model
-
-
 def is_gaussian(model: Model) -> bool:
-    return not isinstance(_inner(model), FamilyModel)
+    return model.is_gaussian
 
 
 def is_binomial(model: Any) -> bool:
-    return not is_gaussian(model) and _inner(model).distribution.takes_trials
+    return model.family.takes_trials
 
 
 def on_table(fit: Any, table: Any) -> Any:
     """The same model, fitted to another table."""
     model = fit.model
-    if has_known_variances(model) or any(related_terms(model)) or "pglmm" in type(model).__module__:
+    if model.residual.known or model.residual.correlated or model.random.related or "@" in fit.formula:
         raise InputError("Give calibrate the model, the formula and a table of the size that you plan.")
     design = build_design(fit.formula, table)
-    family = {} if is_gaussian(model) else {"family": model.distribution.family(model.link.name, design)}
-    return fit.of(replace(model, design=design, **family))
+    return fit.of(
+        replace(model.with_design(design), family=family_for(model.family.name, model.link.name, design))
+    )
 
 
 def by_reml(model: Model) -> Model:
-    """The model with variances free of the bias of maximum likelihood, if it can be fitted so."""
-    if isinstance(model, OneTreeAtATime):
-        return replace(model, model=by_reml(model.model))
-    return replace(model, reml=True) if hasattr(model, "reml") else model  # type: ignore[call-arg]
+    return model.by_reml()
 
 
 def has_correlated_residuals(model: Model) -> bool:
-    return isinstance(model, SpeciesModel)
+    return model.residual.correlated
 
 
 def has_known_variances(model: Model) -> bool:
-    return isinstance(_inner(model), SampledModel)
+    return not model.residual.scaled
 
 
 def related_terms(model: Model) -> list[bool]:
     """For each random term, whether its levels are related."""
-    return [any(one) for one in _inner(model).random.relatives] if model.design.random else []
+    return [any(one) for one in model.random.relatives] if model.design.random else []
 
 
 def term_sizes(model: Model) -> list[float]:
     """For each random term, the mean of its matrix's diagonal."""
-    return list(_inner(model).random.sizes) if model.design.random else []
+    return list(model.random.sizes) if model.design.random else []
 
 
 def log_likelihood(model: Model, kept: Model, y: Floats) -> Floats:
     """What a likelihood ratio compares, for `kept`, which is `model` with fewer columns."""
-    if isinstance(model, FirthModel):  # under the penalty of the whole model
-        free = np.isin(model.design.columns, kept.design.columns)
-        with np.errstate(all="ignore"):
-            return np.hstack(
-                [model.restricted(y[sets], sets, free).penalised for sets in model.batches(len(y))]
-            )
+    if isinstance(model.method, Firth):  # under the penalty of the whole model
+        return model.method.penalised(model, y, np.isin(model.design.columns, kept.design.columns))
     estimates = kept.estimate(y, matrices=False)
     return np.where(estimates.converged, estimates.extras.get("kernel", estimates.llf), np.nan)
 
 
-def working(model: Any, y: Floats, estimates: Estimates) -> tuple[Floats, Floats]:
+def working(model: Model, y: Floats, estimates: Estimates) -> tuple[Floats, Floats]:
     """The working response less its fixed part, and each row's own variance."""
     if is_gaussian(model):
-        own = estimates.variances.get("residual", np.zeros(1))[:, None] + getattr(
-            _inner(model), "sampling", 0
+        return y - model.fixed_part(estimates.params), np.broadcast_to(
+            model.residual.row_variances(estimates), y.shape
         )
-        return y - model.fixed_part(estimates.params), np.broadcast_to(own, y.shape)
     with np.errstate(all="ignore"):
         modes = model.modes(y, estimates, slice(0, len(y)))
         return modes.random + modes.score / modes.weights, 1 / modes.weights
 
 
-def surface(model: Any, y: Floats, estimates: Estimates, sets: slice) -> Surface:
-    if isinstance(model, OneTreeAtATime):
-        return surface(model.alone(sets.start), y, estimates, slice(0, 1))
-    if isinstance(model, PhylogeneticLogistic):
+def surface(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
+    if model.random.trees:
+        return surface(model.of_set(sets.start), y, estimates, slice(0, 1))
+    if isinstance(model.method, TwoStateLikelihood):
         return _two_state(model, y, estimates, sets)
-    if isinstance(model, LinearModel) or (isinstance(model, FamilyModel) and model.distribution.quasi):
+    if isinstance(model.method, LeastSquares) or model.family.quasi:
         ((name, value),) = (estimates.variances | estimates.theta).items()
         df = y.shape[1] - len(model.design.columns)
         return Surface(
@@ -130,17 +108,20 @@ def surface(model: Any, y: Floats, estimates: Estimates, sets: slice) -> Surface
     return (_gaussian if is_gaussian(model) else _laplace)(model, y, estimates, sets)
 
 
-def _gaussian(model: Any, y: Floats, estimates: Estimates, sets: slice) -> Surface:
-    if isinstance(model, SampledModel):
-        known = model.likelihood(y, sets)
-        known.reml = True
+def _gaussian(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
+    method = model.method.by_reml()
+    assert isinstance(method, NormalLikelihood)
+    likelihood = method.likelihood(model, y, sets)
 
-        def described(x: Floats, live: Ints) -> dict[str, Floats]:
-            return {k: v for kind in model.describe(x).values() for k, v in kind.items()}  # type: ignore[attr-defined]
+    def described(theta: Floats, scale: Floats, live: Ints) -> dict[str, Floats]:
+        kinds = model.describe(likelihood.parameters.plain(theta), scale, live + sets.start)
+        return kinds["variances"] | kinds["correlations"] | kinds["theta"]
 
-        return Surface(estimates.extras["theta"], known.deviance, described)
-    y = y - take(model.design.offset, sets)
-    likelihood = Likelihood(model.covariance.take(sets), model.predictors.take(sets), y, reml=True)
+    if not model.residual.scaled:
+        unit = np.full(1, model.residual.unit**2)
+        return Surface(
+            estimates.extras["theta"], likelihood.deviance, lambda x, live: described(x, unit, live)
+        )
     fit = likelihood.maximise()
 
     def deviance(x: Floats, live: Ints) -> Floats:
@@ -148,38 +129,26 @@ def _gaussian(model: Any, y: Floats, estimates: Estimates, sets: slice) -> Surfa
         return at.logdet + likelihood.df * x[..., -1] + at.squares * np.exp(-x[..., -1])
 
     def named(x: Floats, live: Ints) -> dict[str, Floats]:
-        theta, scale = x[:, :-1], np.exp(x[:, -1])
-        if isinstance(model, GaussianCommunity):
-            return model.random.describe(model.covariance.ratios(theta), scale)[0] | {"residual": scale}
-        if isinstance(model, LinearMixedModel):
-            variances, correlations = model.random.describe(theta, scale)
-            return variances | {"residual": scale} | correlations | model.fades.shapes(theta)
-        assert isinstance(model, PhylogeneticRegression)
-        if model.process == "OU":
-            return {
-                "sigma2": scale,
-                "alpha": OU.alpha(model.forks.take(sets).take(live), theta[:, None])[:, 0],
-            }
-        return {"sigma2": scale} | ({"lambda": 1 - PAGEL.parameters.value(theta)} if theta.size else {})
+        return described(x[:, :-1], np.exp(x[:, -1]), live)
 
     return Surface(np.c_[fit.theta, np.log(fit.scale)], deviance, named)
 
 
-def _laplace(model: Any, y: Floats, estimates: Estimates, sets: slice) -> Surface:
-    mixed, dispersed = isinstance(model, MixedModel), isinstance(model.family, Dispersed)
-    theta = estimates.extras["theta"] if mixed else np.empty((len(y), 0))
+def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
+    theta = estimates.extras.get("theta", np.empty((len(y), 0)))
+    size, prior = theta.shape[1], 1 if model.residual.weights is None else model.residual.weights
     predictors, offset = Predictors(take(model.design.X, sets)), take(model.design.offset, sets)
     fitted = model.fixed_part(estimates.params, sets) + model.random_values(y, estimates, sets)
 
     def deviance(x: Floats, live: Ints) -> Floats:
         flat, own = x.reshape(-1, x.shape[-1]), np.repeat(live, x.shape[1])
-        family = model.family.at(flat[:, -1], y[own]) if dispersed else model.family
+        family = model.family.at(flat[:, size:], y[own])
         part, known, eta = predictors.take(own), take(offset, own), fitted[own]
-        structure = model.structure.take(sets).take(own) if mixed else None
+        structure = model.covariance.take(sets).take(own) if model.random else None
         for _ in range(30):
             score, weights = family.derivatives(eta, y[own])
-            weights = np.maximum(np.abs(weights), 1e-9)
-            smoother = structure and structure.smoother(flat[:, : theta.shape[1]], weights)
+            score, weights = prior * score, np.maximum(np.abs(prior * weights), 1e-9)
+            smoother = structure and structure.smoother(flat[:, :size], weights)
             smooth = smoother.smooth if smoother else np.zeros_like
             z = eta - known + score / weights
             solved = np.stack([weights * (v - smooth(weights * v)) for v in np.moveaxis(part.Q, -1, 0)], 1)
@@ -190,23 +159,23 @@ def _laplace(model: Any, y: Floats, estimates: Estimates, sets: slice) -> Surfac
             eta = eta + np.clip(step, -1.5, 1.5)
             if not np.nanmax(np.abs(step) * (weights > 1e-7), initial=0) > 1e-9:
                 break
-        llf = family.kernel(eta, y[own]).sum(1) + family.constant(y[own])
+        llf = (prior * (family.kernel(eta, y[own]) + family.constants(y[own]))).sum(1)
         logdet += smoother.logdet if smoother else 0
         return (dot(weights * (z - fixed - random), random) - 2 * llf + logdet).reshape(x.shape[:2])
 
     def named(x: Floats, live: Ints) -> dict[str, Floats]:
-        variances, correlations = model.random.describe(x[:, : theta.shape[1]]) if mixed else ({}, {})
-        return variances | correlations | (model.family.at(x[:, -1], y[live]).theta if dispersed else {})
+        variances, correlations, _ = model.random.describe(x[:, :size])
+        return variances | correlations | model.family.at(x[:, size:], y[live]).theta
 
-    return Surface(np.c_[theta, np.full((len(y), int(dispersed)), 0.5)], deviance, named)
+    return Surface(np.c_[theta, np.full((len(y), len(model.family.parameters)), 0.5)], deviance, named)
 
 
-def _two_state(model: Any, y: Floats, estimates: Estimates, sets: slice) -> Surface:
-    forks, predictors = model.forks.take(sets), model.predictors.take(sets)
+def _two_state(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
+    forks, predictors = TwoStateLikelihood().forks(model).take(sets), model.predictors.take(sets)
     problem = TwoState(forks, predictors, take(model.design.offset, sets), y)
     coefficients = np.linalg.solve(predictors.back, estimates.params[..., None])[..., 0]
     return Surface(
         np.c_[coefficients, np.zeros(len(y))],
         lambda x, live: problem.deviance(x, live, 0.1),
-        lambda x, live: {"alpha": RATE.value(x[:, -1:]) / take(forks.mean_height, live)},
+        lambda x, live: {"alpha": RATE.value(x[:, -1]) / take(forks.mean_height, live)},
     )

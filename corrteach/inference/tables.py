@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import pandas as pd
 
+from corrteach import printing
 from corrteach.errors import InputError
-from corrteach.models.base import printing
 from corrteach.models.pooling import Pooled
 from corrteach.models.results import Fit
 

@@ -12,8 +12,8 @@ from corrteach.design import FixedTerm
 from corrteach.inference import null_simulation, surface, wald
 from corrteach.inference.null_simulation import NullDraws
 from corrteach.inference.replication import Replication, Support
-from corrteach.models.base.estimates import Estimates
-from corrteach.models.base.model import Model
+from corrteach.models.parts.estimates import Estimates
+from corrteach.models.parts.model import Model
 
 # "wald" is the fit's own t, F or z. "means" is the test on groups' means, and "deviance" the F-test of a GLM
 # with a dispersion. "units" is a Wald test on the design's df, for a model too large to simulate.

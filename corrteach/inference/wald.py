@@ -5,8 +5,8 @@ from scipy import special
 
 from corrteach.arrays import Floats
 from corrteach.design import Design, FixedTerm
-from corrteach.models.base.estimates import Estimates
-from corrteach.solvers.stacks import cholesky, diagonal, dot, invert, times
+from corrteach.models.parts.estimates import Estimates
+from corrteach.solvers.linalg import cholesky, diagonal, dot, invert, times
 
 
 def containing(design: Design, term: FixedTerm) -> list[FixedTerm]:

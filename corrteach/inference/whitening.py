@@ -6,11 +6,9 @@ import numpy as np
 from scipy import linalg
 
 from corrteach.arrays import Floats
-from corrteach.models.meta import MetaModel
-from corrteach.models.mixed.model import MixedModel
-from corrteach.models.pgls import PhylogeneticRegression
 from corrteach.models.results import Fit
-from corrteach.solvers.forks import Forks
+from corrteach.solvers.pruning import Forks
+from corrteach.solvers.residuals.evolved import OnTree
 
 STEP = 1.5  # of the trapezium rule, whose relative error is about exp(−2π²/STEP)
 
@@ -20,18 +18,19 @@ def whitened(fit: Fit) -> Floats:
     model, estimates = fit.model, fit.estimates
     fixed = model.fixed_part(estimates.params)
     raw = (fit.responses - fixed)[0]
-    if isinstance(model, PhylogeneticRegression):
-        return _on_tree(model.forks, *model.branches(estimates), raw)
-    if isinstance(model, MixedModel):
-        # The score at the mode is V⁻¹ times the residuals. Those are kept large, so that Xβ costs no digits.
-        size, scale = np.linalg.norm(raw), model.scale(estimates)
+    if isinstance(residual := model.residual, OnTree):
+        variance, kept = residual.process.steps(residual.forks, estimates.theta)
+        return _on_tree(residual.forks, estimates.variances["sigma2"] * variance, kept, raw)
+    if not (model.random or residual.correlated):
+        return raw / np.sqrt(residual.row_variances(estimates)[0])
+    # The score at the mode is V⁻¹ times the residuals. Those are kept large, so that Xβ costs no digits.
+    model, size = model.at(estimates), np.linalg.norm(raw)
 
-        def precision_times(by_row: Floats) -> Floats:
-            return model.modes(fixed + size * by_row, estimates, slice(0, 1)).score[0] / (size * scale)
+    def precision_times(by_row: Floats) -> Floats:
+        score = model.modes(fixed + size * by_row, estimates, slice(0, 1)).score
+        return score[0] / (size * estimates.extras["scale"])
 
-        return _root_times(precision_times, raw)
-    assert isinstance(model, MetaModel)
-    return raw / np.sqrt(model.sampling + estimates.variances.get("residual", 0.0))
+    return _root_times(precision_times, raw)
 
 
 def _on_tree(forks: Forks, variance: Floats, kept: Floats | None, raw: Floats) -> Floats:

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from corrteach import printing
 from corrteach.arguments import checked_level
 from corrteach.arrays import Floats
 from corrteach.errors import InputError
-from corrteach.models.base import printing
-from corrteach.models.base.tree_samples import is_sample, tree_list
+from corrteach.models import report
+from corrteach.models.parts.related import is_sample
+from corrteach.models.parts.species import tree_list
 from corrteach.models.results import Fit, Refits
 
 
@@ -48,7 +50,7 @@ class Pooled(printing.Printed):
 
     def __init__(self, fits: Refits) -> None:
         self.fits, self.nobs, self.formula = fits, fits.nobs, fits.formula
-        usable = fits.converged & ~fits.separated
+        usable = fits.converged & (fits.model.method.is_penalised | ~fits.separated)
         self.n_trees = count = int(usable.sum())
         if count < 2:
             raise InputError(
@@ -78,6 +80,14 @@ class Pooled(printing.Printed):
         instead = f" Each tree's fit has one: see .fits.{name}." if hasattr(Refits, name) else ""
         raise AttributeError(f"A pooled fit has no {name}.{instead}")
 
+    @property
+    def health(self) -> list[str]:
+        """Sentences on the trees whose fits failed or separated; none if all are sound."""
+        notes = [report.PENALISED_SEPARATION] if self._each.separated.any() else []
+        if failed := len(self.fits) - self.n_trees:
+            notes.append(f"Left out, as the fit failed or separated: {printing.counted(failed, 'tree')}.")
+        return notes
+
     def conf_int(self, alpha: float | None = None, *, level: float = 0.95) -> pd.DataFrame:
         """Confidence intervals that match the P-values."""
         level = checked_level(level, alpha)
@@ -96,8 +106,7 @@ class Pooled(printing.Printed):
             rows.append(
                 [str(name), number(estimate), number(self.bse[name]), *test, f"{self.tree_share[name]:.1%}"]
             )
-        notes = [*model.notes, "Due to tree: the share of each SE² that comes from doubt about the tree."]
-        if failed := len(self.fits) - self.n_trees:
-            notes.append(f"Left out, as the fit failed or separated: {printing.counted(failed, 'tree')}.")
-        facts = [f"{printing.counted(self.nobs, 'row')}; pooled over {self.n_trees:,} trees by Rubin's rules"]
+        notes = [*report.about_data(model), *self.health]
+        notes.append("Due to tree: the share of each SE² that comes from doubt about the tree.")
+        facts = [f"{report.sizes(model)}; pooled over {self.n_trees:,} trees by Rubin's rules"]
         return printing.Report(model.title, [self.formula], facts, [spread, rows], notes)

@@ -13,13 +13,11 @@ from corrteach.arrays import Floats
 from corrteach.design import Design
 from corrteach.design.columns import as_table
 from corrteach.errors import InputError
-from corrteach.models.base.estimates import Estimates
-from corrteach.models.base.model import Model
-from corrteach.models.mixed.fading_joint import FadingModel
-from corrteach.models.mixed.model import MixedModel
-from corrteach.solvers.families import IDENTITY
-from corrteach.solvers.gaussian import SmallSample
-from corrteach.solvers.stacks import times
+from corrteach.models.parts.estimates import Estimates
+from corrteach.models.parts.model import Model
+from corrteach.solvers.families.family import IDENTITY
+from corrteach.solvers.likelihood.gaussian import SmallSample
+from corrteach.solvers.linalg import times
 
 
 def predict(
@@ -41,27 +39,29 @@ def predict(
     eta: Floats = X @ estimates.params[0] + design.offset[0]
     known: Floats = np.zeros(len(eta))
     among_groups: Floats = np.zeros(len(eta))
-    if isinstance(model, MixedModel) and len(eta):
+    if model.random and len(eta):
         if random is True:
             effects, X, known = _conditional(model, estimates, design, bands=interval is not None)
             eta = eta + effects
         elif random == "average" or interval == "prediction":
             among_groups = model.random.row_variances(
-                design.random, estimates.extras["theta"], model.scale(estimates)
+                design.random, estimates.extras["theta"], estimates.extras["scale"]
             )
 
     def mean(function: Any, values: Floats) -> Floats:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", divide="ignore"):
             return _averaged(function, values, among_groups) if random == "average" else function(values)
 
     columns = {"estimate": mean(link.inverse, eta)}
     if interval is not None:
         variance = np.einsum("ij,ij->i", X @ estimates.matrices["covariance"][0], X) + known
         if interval == "prediction":
-            variance = variance + among_groups + _residual_variance(model, estimates)
+            variance = variance + among_groups + _residual_variance(model, estimates, design)
         df = contrast_df(estimates, design.X[0])
         reach = special.stdtrit(df, (1 + checked_level(level)) / 2) * np.sqrt(variance)
-        ends = np.sort([mean(link.inverse, eta - reach), mean(link.inverse, eta + reach)], axis=0)
+        ends = np.sort(
+            [mean(link.inverse, end) for end in link.within_range(eta - reach, eta + reach)], axis=0
+        )
         columns |= {
             "se": np.abs(mean(link.slope, eta)) * np.sqrt(variance),
             "lower": ends[0],
@@ -151,14 +151,12 @@ def _rows_to_predict(
 
 
 def _conditional(
-    model: MixedModel, estimates: Estimates, new: Design, *, bands: bool
+    model: Model, estimates: Estimates, new: Design, *, bands: bool
 ) -> tuple[Floats, Floats, Floats]:
     """The random effects of new rows, the part of their X that those do not absorb, and their variance.
 
     Only `bands` need the last two. For them the new rows join the data with no weight, and are smoothed.
     """
-    if isinstance(model, FadingModel):
-        model, estimates = model.settled(estimates)
     design, count = model.design, len(new.y)
     with np.errstate(all="ignore"):
         modes = model.modes(design.y[None], estimates, slice(0, 1))
@@ -169,14 +167,13 @@ def _conditional(
     def padded(by_row: Floats) -> Floats:
         return np.pad(by_row, [(0, 0), (0, count)])
 
-    structure = model.random.with_rows(new.random)
-    smoother = structure.smoother(estimates.extras["theta"], padded(modes.weights))
+    smoother = model.random.with_rows(new.random).smoother(estimates.extras["theta"], padded(modes.weights))
 
     def smoothed(by_row: Floats) -> Floats:
         return smoother.smooth(padded(by_row))[0, -count:]
 
     absorbed = np.reshape([smoothed(modes.weights * column) for column in design.X[0].T], (-1, count)).T
-    variance = smoother.variances()[0, -count:] * model.scale(estimates)
+    variance = smoother.variances()[0, -count:] * estimates.extras["scale"]
     return effects, new.X[0] - absorbed, variance
 
 
@@ -189,9 +186,9 @@ def _averaged(function: Any, eta: Floats, variance: Floats) -> Floats:
     return sum(terms, np.zeros(len(eta))) / weights.sum()
 
 
-def _residual_variance(model: Model, estimates: Estimates) -> float:
-    if model.link is not IDENTITY or "residual" not in estimates.variances:
+def _residual_variance(model: Model, estimates: Estimates, new: Design) -> Floats:
+    if not model.is_gaussian or model.residual.correlated:
         raise InputError(
             'interval="prediction" is for models with normal, independent residuals. Use simulate.'
         )
-    return float(estimates.variances["residual"][0])
+    return model.residual.new_variances(estimates, new)

@@ -3,31 +3,36 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from scipy import special
 
-from corrteach.models.base.estimates import Estimates
-from corrteach.models.base.model import Model
-from corrteach.models.base.printing import Report, Table, counted, degrees, number, pvalue, variances_are
-from corrteach.models.mixed.fading_joint import FadingModel
-from corrteach.models.mixed.model import MixedModel
+from corrteach.models.parts.estimates import Estimates
+from corrteach.models.parts.model import Model
+from corrteach.printing import Report, Table, counted, degrees, number, pvalue, stated_pvalue, variances_are
+from corrteach.solvers.residuals.independent import Known
 
 MOST_LEVELS_SHOWN = 12
+PENALISED_SEPARATION = (
+    "Separation: some rows are predicted perfectly, and only the penalty keeps the coefficients finite. The "
+    "data show the sign of such an effect, but set no upper limit to its size."
+)
+RUNAWAY_NOTE = (
+    "A variance has run off to a huge value, and the coefficients with it: the rows of a group, or "
+    "relatives, predict each other almost perfectly, where the Laplace approximation breaks down. Use one "
+    'row for each group, method="pql", or for one 0 or 1 a species, plog.'
+)
 
 
 def of_fit(model: Model, estimates: Estimates, *, shorten: bool) -> Report:
     """The model, its fit statistics, variances, coefficients, and what to know about them."""
-    facts = [_sizes(model)]
+    facts = [sizes(model)]
     if not model.no_likelihood:
         llf, count = estimates.llf[0], model.n_parameters(estimates)
         name = "REML log-likelihood" if model.is_reml else "log-likelihood"
         name = f"penalised {name}" if model.measure.startswith("penalised") else name
         bic = np.log(len(model.design.y)) * count - 2 * llf
         facts.append(f"{name} {llf:.2f}, AIC {2 * count - 2 * llf:.2f}, BIC {bic:.2f}")
-    tables: list[Table] = []
-    if estimates.variances:
-        rows = [
-            [key, number(value[0]), number(np.sqrt(value[0]))] for key, value in estimates.variances.items()
-        ]
-        tables.append([["Variances", "Variance", "SD"], *rows])
+    facts += _heterogeneity(model, estimates) if isinstance(model.residual, Known) else []
+    tables = [_variance_table(model, estimates)] if estimates.variances else []
     for heading, values in (("Correlations", estimates.correlations), ("Parameters", estimates.theta)):
         if values:
             tables.append(
@@ -36,7 +41,8 @@ def of_fit(model: Model, estimates: Estimates, *, shorten: bool) -> Report:
     shown, hidden = coefficients_shown(model) if shorten else (range(len(model.design.columns)), [])
     if shown:
         tables.append(_coefficient_table(model, estimates, shown))
-    return Report(model.title, [model.design.formula], facts, tables, [*hidden, *_notes(model, estimates)])
+    notes = [*hidden, *about_data(model), *health(model, estimates)]
+    return Report(model.title, [model.design.formula], facts, tables, notes)
 
 
 def of_refits(model: Model, estimates: Estimates) -> Report:
@@ -54,7 +60,7 @@ def of_refits(model: Model, estimates: Estimates) -> Report:
                 summary = [number(float(one)) for one in (values.mean(), spread, np.median(values))]
             rows.append([name, *summary, f"{rejected[name].mean():.1%}" if name in rejected else ""])
     notes = [*hidden, "Failed refits are left out of this table."] if not usable.all() else hidden
-    return Report(model.title, [model.design.formula], [_sizes(model), tally(estimates)], [rows], notes)
+    return Report(model.title, [model.design.formula], [sizes(model), tally(estimates)], [rows], notes)
 
 
 def of_pair(full: Model, reduced: Model) -> tuple[str, str]:
@@ -73,20 +79,20 @@ def tally(estimates: Estimates) -> str:
     )
 
 
-def _sizes(model: Model) -> str:
+def sizes(model: Model) -> str:
     design = model.design
-    sizes = counted(len(design.y), "row")
+    rows = counted(len(design.y), "row")
     if missing := design.dropped - design.no_trials:
-        sizes += f" ({missing:,} more dropped for missing values)"
+        rows += f" ({missing:,} more dropped for missing values)"
     if design.no_trials:
-        sizes += f" ({design.no_trials:,} more dropped for having no trials)"
+        rows += f" ({design.no_trials:,} more dropped for having no trials)"
     groups: dict[str, int] = {}
     for term in design.random:
         if "@" in term.group or any(part.related for part in term.parts):  # phyr's terms share their columns
             groups |= {part.column: len(part.levels) for part in term.parts}
         else:
             groups[term.group] = len(term.levels)
-    return "; ".join([sizes, *(f"{count:,} levels of {group}" for group, count in groups.items())])
+    return "; ".join([rows, *(f"{count:,} levels of {group}" for group, count in groups.items())])
 
 
 def coefficients_shown(model: Model, rest_in: str = ".params") -> tuple[Sequence[int], list[str]]:
@@ -114,40 +120,85 @@ def _coefficient_table(model: Model, estimates: Estimates, shown: Iterable[int])
     return rows
 
 
-def _notes(model: Model, estimates: Estimates) -> list[str]:
-    notes = list(model.notes)
+def _variance_table(model: Model, estimates: Estimates) -> Table:
+    """A matrix whose diagonal is not 1 multiplies its variance, so what that adds to a row is shown too."""
+    rows = [["Variances", "Variance", "SD"]]
+    rows += [[key, number(value[0]), number(np.sqrt(value[0]))] for key, value in estimates.variances.items()]
+    random = model.at(estimates).random
+    if not np.allclose(random.sizes, 1):
+        added = [
+            "Adds to a row",
+            *(number(value[0]) for value in random.per_row(estimates.variances).values()),
+        ]
+        rows = [[*row, cell] for row, cell in zip(rows, added, strict=True)]
+    return rows
+
+
+def _heterogeneity(model: Model, estimates: Estimates) -> list[str]:
+    columns, tests = model.design.columns, []
+    if np.isfinite(qe := estimates.extras["qe"][0]):
+        tests.append(("Heterogeneity: QE", qe, len(model.design.y) - len(columns)))
+    if moderators := sum(column != "Intercept" for column in columns):
+        tests.append(("Moderators: QM", estimates.extras["qm"][0], moderators))
+    return [
+        f"{name} = {number(value)} on {df:,} df, {stated_pvalue(special.chdtrc(df, value))}"
+        for name, value, df in tests
+    ]
+
+
+def about_data(model: Model) -> list[str]:
+    """What was dropped, left out or recoded on the way to the fit."""
+    notes = [*model.design.notes, *model.notes]
     if levels := model.design.response_levels:
         notes.append(f"{model.design.response} is 1 for {levels[1]!r} and 0 for {levels[0]!r}.")
-    return notes + health(model, estimates)
+    return notes
 
 
 def health(model: Model, estimates: Estimates) -> list[str]:
     """What is wrong with one fit, or at the end of its range."""
     notes = []
-    if estimates.at_boundary[0]:
-        notes.append(model.boundary_note(estimates) or _boundary_note(model, estimates))
-    if isinstance(model, FadingModel):
-        notes += model.notes_on(estimates)
-    if estimates.separated[0]:
+    if "ran_away" in estimates.extras and estimates.extras["ran_away"][0]:
+        notes.append(RUNAWAY_NOTE)
+    elif estimates.at_boundary[0]:
+        notes += _boundary_notes(model, estimates)
+    if estimates.separated[0] and model.method.is_penalised:
+        notes.append(PENALISED_SEPARATION)
+    elif estimates.separated[0]:
         notes.append(
             "Separation: some rows are predicted perfectly, so some coefficients have run off towards "
             "infinity. Where a standard error is huge, that estimate and its P-value mean nothing. "
-            "Likelihood ratio tests (lrt, anova) still work."
+            + ("" if model.no_likelihood else "Likelihood ratio tests (lrt, anova) still work.")
         )
     if not estimates.converged[0]:
         notes.append("THE FIT DID NOT CONVERGE. Do not report these numbers; try a simpler model.")
     return notes
 
 
-def _boundary_note(model: Model, estimates: Estimates) -> str:
+def _boundary_notes(model: Model, estimates: Estimates) -> list[str]:
+    notes = [model.family.boundary_note(estimates.theta), model.residual.boundary_note(estimates)]
     if zero := [key for key, value in estimates.variances.items() if value[0] == 0]:
-        return (
+        notes.append(
             f"{variances_are(zero)} estimated at zero, the boundary of {'their' if zero[1:] else 'its'} "
-            "range: the data vary no more than the rest of the model explains. This is a valid result."
+            "range: the data vary no more than the rest of the model explains."
         )
-    if isinstance(model, MixedModel) and estimates.correlations:
-        return (
+    for column, rate in model.random.rates.items():
+        if rate.is_flat(estimates.theta[rate.name])[0]:
+            notes.append(
+                f"The correlation among levels of {column} hardly fades over the distances in the data, so "
+                f"{rate.name} is at its limit: the pattern is a trend or a random walk. Slopes and their "
+                "tests hold, but that term's variance, and the standard errors of the intercept and of any "
+                "mean, are arbitrarily large. For a phylogeny, give the tree itself in place of ou(tree); in "
+                "space, add the trend as a predictor."
+            )
+        elif rate.is_absent(estimates.theta[rate.name])[0]:
+            notes.append(
+                f"The correlation among levels of {column} is absent, or gone between neighbours, so "
+                f"{rate.name} is at its limit. Do not interpret it."
+            )
+    if not any(notes) and estimates.correlations:
+        notes.append(
             "Some random effects are estimated to be perfectly correlated, the boundary of the range. "
-            "The fit is valid, but the data say little about that correlation; (x||g) leaves it out."
+            "The data say little about that correlation; (x||g) leaves it out."
         )
-    return f"The estimate of {' or '.join(estimates.theta)} is at the boundary of its range, which is valid."
+    otherwise = f"The estimate of {' or '.join(estimates.theta)} is at the boundary of its range."
+    return [note for note in notes if note] or [otherwise]

@@ -1,23 +1,24 @@
 """A fitted model, and the same model refitted to many data sets. They have the same attributes."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 
+from corrteach import printing
 from corrteach.arguments import check_count, checked_level
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
-from corrteach.models import prediction, report, simulation
-from corrteach.models.base import printing
-from corrteach.models.base.estimates import Estimates
-from corrteach.models.base.model import Model
-from corrteach.models.base.responses import check_varies
-from corrteach.solvers.threads import one_blas_thread
+from corrteach.models import prediction, report, shares, simulation
+from corrteach.models.parts.estimates import Estimates
+from corrteach.models.parts.model import Model
+from corrteach.models.parts.responses import check_response, check_varies
+from corrteach.solvers.linalg import one_blas_thread
 
 Overrides = Mapping[str, ArrayLike] | None
 
@@ -28,11 +29,14 @@ def _index(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names)
 
 
-class Results(ABC):
+class Results(printing.Printed):
     """In a `Fit`, each attribute is a number or a Series. In `Refits` it has one row for each data set."""
 
     def __init__(self, model: Model, estimates: Estimates, responses: Floats | None) -> None:
         self.model, self.estimates, self._responses = model, estimates, responses
+        if responses is not None:  # fitted values and predictions are worked out from them later
+            self._responses = responses.view()
+            self._responses.flags.writeable = False
 
     @abstractmethod
     def each(self, values: np.ndarray) -> Any:
@@ -109,6 +113,16 @@ class Results(ABC):
         return self._by_name(self.estimates.variances)
 
     @property
+    def row_variances(self) -> Any:
+        """What each of `variances` adds to a row. They differ where a matrix's diagonal is not 1."""
+        if not (self.model.random.rates or self.model.random.trees):
+            return self._by_name(self.model.random.per_row(self.estimates.variances))
+        every = np.empty((len(self.estimates.llf), 0))
+        settled = self.model.settled(every, self.estimates, slice(0, len(every)))
+        each = [model.random.per_row(one.variances) for model, (_, one, _) in settled]
+        return self._by_name({key: np.concatenate([one[key] for one in each]) for key in each[0]})
+
+    @property
     def correlations(self) -> Any:
         """Correlations between random effects of one group, such as "1,x|g"."""
         return self._by_name(self.estimates.correlations)
@@ -130,7 +144,7 @@ class Results(ABC):
 
     @property
     def separated(self) -> Any:
-        """Whether the predictors predict some rows perfectly, so that a coefficient is infinite."""
+        """Whether the predictors predict some rows perfectly, so that only a penalty keeps them finite."""
         return self.each(self.estimates.separated)
 
     @property
@@ -146,12 +160,59 @@ class Results(ABC):
     @property
     def random_effects(self) -> dict[str, Any]:
         """The conditional modes (BLUPs) of the random effects by level, keyed as `variances` is."""
-        levels = self.model.random_levels
+        levels = self.model.random.levels
         parts = self._in_batches(self.model.random_effects) if levels else []
         return {
             key: self._labelled(np.concatenate([part[key] for part in parts]), labels)
             for key, labels in levels.items()
         }
+
+    @property
+    def qe(self) -> Any:
+        """In a meta-analysis, Cochran's Q: the squared residuals over their sampling variances."""
+        return self.each(self._of_meta("qe"))
+
+    @property
+    def qe_df(self) -> int:
+        return self.nobs - len(self.model.design.columns)
+
+    @property
+    def qe_pvalue(self) -> Any:
+        """The test that sampling error explains all that the predictors do not."""
+        return self.each(special.chdtrc(self.qe_df, self._of_meta("qe")))
+
+    @property
+    def qm(self) -> Any:
+        """In a meta-analysis, the Wald χ² of all coefficients but the intercept; of that, if it is alone."""
+        return self.each(self._of_meta("qm"))
+
+    @property
+    def qm_df(self) -> int:
+        return max(1, sum(column != "Intercept" for column in self.model.design.columns))
+
+    @property
+    def qm_pvalue(self) -> Any:
+        return self.each(special.chdtrc(self.qm_df, self._of_meta("qm")))
+
+    @property
+    def i2(self) -> Any:
+        """I²: each variance as a share of their sum plus a typical sampling variance, and the "total"."""
+        typical, variances = self._of_meta("typical"), self._shared_out("I²")
+        shares = variances / (variances.sum(1) + typical)[:, None]
+        return self._labelled(np.c_[shares, shares.sum(1)], [*self.estimates.variances, "total"])
+
+    def heritability(self, term: str | None = None, *, level: float = 0.95) -> Any:
+        """h², the share of the estimated variances that is due to relatives, with a profile interval.
+
+        Sampling variance is left out of the total. `term` names another variance, as in `"1|species"`.
+        """
+        variances = self._shared_out("h²")
+        chosen = shares.chosen_variance(self.model, self.estimates, term)
+        reach = special.ndtri((1 + checked_level(level)) / 2)
+        limits = np.concatenate(self._in_batches(partial(shares.limits, self.model, chosen, reach)))
+        with np.errstate(invalid="ignore"):
+            estimate = variances[:, chosen] / variances.sum(1)
+        return self._labelled(np.c_[estimate, limits], ["estimate", "lower", "upper"])
 
     def refit(
         self, responses: ArrayLike, data: Overrides = None, trees: Sequence[Any] | None = None
@@ -159,11 +220,20 @@ class Results(ABC):
         """Fit the model to each row of `responses` (data sets, rows), all in one computation.
 
         `data={"x": X}` replaces a numeric predictor, by one vector or by one for each data set. `trees` gives
-        each data set a tree of its own.
+        each data set a tree of its own. A Series, or a DataFrame's columns, are matched to the rows by label.
         """
         model = simulation.with_inputs(self.model, data, trees)
         y = simulation.checked_responses(model, responses)
         return Refits(model, model.estimate(y, matrices=False), y)
+
+    def _of_meta(self, name: str) -> Floats:
+        if name not in self.estimates.extras:
+            raise AttributeError(f"Only a meta-analysis has Q and I²; this is a {self.model.title}.")
+        return self.estimates.extras[name]
+
+    def _shared_out(self, what: str) -> Floats:
+        shares.check_one_total(self.model, what)
+        return np.array(self.row_variances, ndmin=2)
 
     def _limits(self, level: float, alpha: float | None) -> tuple[Floats, Floats]:
         level = checked_level(level, alpha)
@@ -189,12 +259,12 @@ class Results(ABC):
     def _fitted(self) -> Floats:
         def fitted(y: Floats, estimates: Estimates, sets: slice) -> Floats:
             eta = self.model.fixed_part(estimates.params, sets) + self.model.random_values(y, estimates, sets)
-            return self.model.link.inverse(eta)
+            return self.model.family_at(estimates).mean(eta)
 
         return np.concatenate(self._in_batches(fitted))
 
 
-class Fit(Results, printing.Printed):
+class Fit(Results):
     """A model fitted to one table. It prints as a summary."""
 
     @classmethod
@@ -202,7 +272,7 @@ class Fit(Results, printing.Printed):
         """Fit a model to the response of its own design: a batch of one."""
         design = model.design
         y = design.y[None]
-        model.check_response(y)
+        check_response(design, model.family, model.residual, y)
         check_varies(design)
         estimates = model.estimate(y, matrices=True)
         if not (np.isfinite(estimates.bse).all() or estimates.separated[0]):
@@ -284,7 +354,7 @@ class Fit(Results, printing.Printed):
         return pd.Series(values[0], labels, copy=True)
 
 
-class Refits(Results, printing.Printed):
+class Refits(Results):
     """One model fitted to many data sets. It prints as a summary, with the number that failed."""
 
     def __len__(self) -> int:

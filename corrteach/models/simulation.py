@@ -4,13 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from corrteach.arguments import check_memory, generator, nearest_first
+from corrteach.arguments import check_memory, generator, listing, nearest_first
 from corrteach.arrays import Floats, Seed
+from corrteach.design import Design
 from corrteach.errors import InputError
-from corrteach.models.base.estimates import Estimates, Truth
-from corrteach.models.base.model import Model
+from corrteach.models.parts.estimates import Estimates
+from corrteach.models.parts.model import Model
+from corrteach.models.parts.responses import check_response
+from corrteach.solvers.parameters import Truth
 
 RANGES = {
     "params": (-np.inf, np.inf),
@@ -23,6 +27,8 @@ RANGES = {
 def with_inputs(model: Model, data: Mapping[str, ArrayLike] | None, trees: Sequence[Any] | None) -> Model:
     """The model with other predictors or trees."""
     if data is not None:
+        if isinstance(data, Mapping | pd.DataFrame):
+            data = {name: _by_label(model.design, values, f"data[{name!r}]") for name, values in data.items()}
         model = model.with_design(model.design.with_predictors(data))
     return model if trees is None else model.with_trees(trees)
 
@@ -36,13 +42,13 @@ def simulate(
     _check_sets(model, count)
     known = {name: getattr(estimates, name) for name in RANGES}
     known["params"] = dict(zip(model.design.columns, estimates.params.T, strict=True))
-    values = {kind: known[kind] | _overrides(kind, changes[kind], known, count) for kind in RANGES}
+    values = {kind: known[kind] | _overrides(kind, changes[kind], known, count, model) for kind in RANGES}
     # A refit that failed has no estimates: draw from harmless ones, and blank the result.
     failed = np.zeros(count, bool)
     for kind in ("params", "variances", "theta"):
         for name, value in values[kind].items():
             failed |= np.isnan(value)
-            values[kind][name] = np.where(np.isnan(value), float(kind != "params"), value)
+            values[kind][name] = np.where(np.isnan(value), 0.5 * (kind != "params"), value)
     columns = np.broadcast_arrays(*values.pop("params").values())
     truth = Truth(np.stack(columns, 1) if columns else np.empty((1, 0)), **values)
     with np.errstate(over="ignore"):
@@ -53,7 +59,7 @@ def simulate(
 
 def checked_responses(model: Model, responses: ArrayLike) -> Floats:
     """A private copy of the responses, as (data sets, rows). One that is all NaN counts as failed."""
-    design = model.design
+    design, responses = model.design, _by_label(model.design, responses, "The responses")
     try:
         y = np.array(responses, dtype=float, ndmin=2, order="C")
     except (TypeError, ValueError):
@@ -71,7 +77,7 @@ def checked_responses(model: Model, responses: ArrayLike) -> Floats:
                 f"Data set {broken.argmax()} has a missing or infinite response; refits need all."
             )
     _check_sets(model, len(y))
-    model.check_response(y)
+    check_response(design, model.family, model.residual, y)
     if np.isnan(model.predictors.back).any((1, 2)).all():
         raise InputError(
             f"With these data the predictors of {design.formula} are collinear: one is constant, or follows "
@@ -80,20 +86,41 @@ def checked_responses(model: Model, responses: ArrayLike) -> Floats:
     return y
 
 
+def _by_label(design: Design, values: Any, what: str) -> Any:
+    """A Series, or a DataFrame with a column for each row, in the order of the rows fitted."""
+    if not isinstance(values, pd.Series | pd.DataFrame):
+        return values
+    labels, rows = values.axes[-1], design.index
+    if labels.equals(rows):
+        return values.to_numpy()
+    if labels.is_unique and rows.is_unique and (places := labels.get_indexer(rows)).min() >= 0:
+        # The labels 0, 1, 2, … of a bare array say nothing of rows that were sorted or shuffled.
+        if not (isinstance(labels, pd.RangeIndex) and len(labels) == len(rows)):
+            return values.to_numpy()[..., places]
+    elif isinstance(labels, pd.RangeIndex) and not pd.api.types.is_integer_dtype(rows):
+        return values.to_numpy()
+    first = listing(rows[:3].astype(str).tolist())
+    raise InputError(
+        f"{what} cannot be matched safely to the rows fitted, whose labels begin {first}. Label them as the "
+        "table is (a DataFrame needs a column for each row), or pass .to_numpy() if they are in its order."
+    )
+
+
 def _check_sets(model: Model, count: int) -> None:
     if model.sets not in (1, count):
         raise InputError(f"There are {count:,} data sets, but predictors or trees for {model.sets:,}.")
 
 
 def _overrides(
-    kind: str, given: Any, known: Mapping[str, Mapping[str, Floats]], count: int
+    kind: str, given: Any, known: Mapping[str, Mapping[str, Floats]], count: int, model: Model
 ) -> dict[str, Floats]:
     if given is None:
         return {}
     if not hasattr(given, "items"):
         raise InputError(f"{kind}= takes names with their values, such as {dict.fromkeys(known[kind], 0.5)}.")
-    checked, (low, high) = {}, RANGES[kind]
+    checked = {}
     for name, value in given.items():
+        low, high = model.ranges.get(name, RANGES[kind]) if kind == "theta" else RANGES[kind]
         if name not in known[kind]:
             raise InputError(f"The model has no {name!r} in {kind}. {_suggestion(str(name), kind, known)}")
         try:
@@ -105,9 +132,7 @@ def _overrides(
             or not ((numbers >= low) & (numbers <= high)).all()
             or (kind != "theta" and np.isinf(numbers).any())
         ):
-            span = (
-                "" if kind == "params" else f" from {low} to {high}" if high < np.inf else f", {low} or more"
-            )
+            span = "" if low == -np.inf else f" from {low} to {high}" if high < np.inf else f", {low} or more"
             raise InputError(
                 f"{kind}[{name!r}] must be a number{span}, or one for each data set; not {value!r}."
             )

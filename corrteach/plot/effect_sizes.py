@@ -12,14 +12,15 @@ from corrteach.arguments import checked_level
 from corrteach.arrays import Floats
 from corrteach.errors import InputError
 from corrteach.inference.permutation import for_rows_used
-from corrteach.models.meta_results import MetaFit
+from corrteach.models.results import Fit
 from corrteach.plot.palette import DATA, NULL, TRUTH, colour
+from corrteach.solvers.residuals.independent import Known
 
 MOST_LABELLED = 60
 
 
 def forest(
-    ax: Axes, fit: MetaFit, labels: Sequence[Any] | pd.Series | None = None, *, level: float = 0.95
+    ax: Axes, fit: Fit, labels: Sequence[Any] | pd.Series | None = None, *, level: float = 0.95
 ) -> None:
     """Draw each estimate with its own confidence interval, in order of size. Precise ones have larger dots.
 
@@ -42,7 +43,7 @@ def forest(
     names = np.array(design.index if labels is None else for_rows_used(design, labels, "labels"))
     ticks: dict[float, str] = dict(zip(rows.tolist(), map(str, names[order]), strict=True)) if few else {}
     gap = max(1.5, len(y) / 14)
-    if fit.model.has_moderators or design.offset.any():
+    if design.columns != ("Intercept",) or design.offset.any():
         ax.plot(predicted[order], rows, "|", color=pooled, markersize=8 if few else 3, label="predicted")
         ax.legend(loc="lower right")
         gap = 0
@@ -59,7 +60,7 @@ def forest(
     ax.set_xlabel(design.response, parse_math=False)
 
 
-def funnel(ax: Axes, fit: MetaFit, *, level: float = 0.95) -> None:
+def funnel(ax: Axes, fit: Fit, *, level: float = 0.95) -> None:
     """Draw the estimates against their standard errors, with the most precise at the top.
 
     The shaded funnel holds `level` of the estimates if sampling error is all that separates them; the dashed
@@ -67,7 +68,7 @@ def funnel(ax: Axes, fit: MetaFit, *, level: float = 0.95) -> None:
     """
     y, sds, predicted = _rows(fit, "funnel")
     design, reach = fit.model.design, special.ndtri((1 + checked_level(level)) / 2)
-    moderated = fit.model.has_moderators or design.offset.any()
+    moderated = design.columns != ("Intercept",) or design.offset.any()
     centre = 0.0 if moderated else predicted[0]
     heights = np.linspace(0, 1.08 * sds.max(), 40)
     edge = reach * heights
@@ -89,9 +90,9 @@ def funnel(ax: Axes, fit: MetaFit, *, level: float = 0.95) -> None:
     ax.legend(loc="upper center", ncols=2, columnspacing=1, handlelength=1.4, borderaxespad=0, fontsize=8)
 
 
-def _rows(fit: MetaFit, plot: str) -> tuple[Floats, Floats, Floats]:
+def _rows(fit: Fit, plot: str) -> tuple[Floats, Floats, Floats]:
     """The estimates, their standard errors, and what the fixed effects predict."""
-    if not isinstance(fit, MetaFit):
+    if not (isinstance(fit, Fit) and isinstance(known := fit.model.residual, Known)):
         raise InputError(f"{plot} draws one fit from ct.meta, after the axes: {plot}(ax, fit).")
     model = fit.model
-    return model.design.y, np.sqrt(model.sampling), model.fixed_part(fit.estimates.params)[0]
+    return model.design.y, np.sqrt(known.sampling), model.fixed_part(fit.estimates.params)[0]

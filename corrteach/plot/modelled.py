@@ -28,7 +28,7 @@ from corrteach.inference.modelled_means import means_on, response_scale
 from corrteach.inference.tables import Table, check_fit
 from corrteach.models.results import Fit
 from corrteach.plot.palette import CYCLE, DATA, HIGHLIGHT, jitter
-from corrteach.solvers.families import IDENTITY, LOG
+from corrteach.solvers.families.family import IDENTITY, LOG
 
 POINTS = 60  # along a line
 FEWEST_FOR_A_LINE = 10

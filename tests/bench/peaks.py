@@ -14,7 +14,6 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -23,12 +22,13 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import corrteach as ct
-from corrteach.models.mixed.fading_profiled import Profiled
-from corrteach.models.base.family import FamilyModel
-from corrteach.models.mixed.model import MixedModel
-from corrteach.solvers import dispersed, firth, laplace, optimise, peaks, pql, two_state_search
-from corrteach.solvers.gaussian import Likelihood
+from corrteach.solvers.likelihood import glm, laplace, two_state_starts
+from corrteach.solvers.search import multistart
+from corrteach.solvers.likelihood.gaussian import Likelihood
 from tests.bench.workloads import ATTRACTION, community, species, with_responses
+from corrteach.solvers.search.differences import by_differences
+from corrteach.solvers.search.optimise import minimise
+from corrteach.solvers.parameters import Truth
 
 STARTS = 8
 DESIGNS = 10  # each with its own predictors, groups and tree
@@ -37,6 +37,7 @@ TRUE_THETA = {
     "lambda": (0, 0.5, 0.9, 1),
     "alpha": (0.1, 1, 4, 30),
     "k": (0.5, 2, 10, 1e6),
+    "precision": (1, 5, 50),
     "range": (0.02, 0.1, 0.3, 1),
 }
 
@@ -71,49 +72,51 @@ def random_theta(rng, shape):
     return np.exp(rng.uniform(-3, 1, shape)) * rng.choice([-1, 1], shape)
 
 
-def heights(model, responses, solver=None, move=None):
-    """What each fit maximised; NaN if it failed, and −∞ if it is set aside. `move` changes its start."""
-    moves, parts = [], []
+def heights(model, responses, move=None):
+    """What each fit maximised; NaN if it failed, and −∞ if it is set aside.
 
-    def minimise(objective, start, *arguments, **options):
-        return optimise.minimise(objective, moves.pop()(start) if moves else start, *arguments, **options)
+    With `move`, each fit is one plain search, from a start that has been changed by it.
+    """
 
-    with ExitStack() as patches, np.errstate(all="ignore"):
-        if move:
-            patches.enter_context(patch.object(solver, "minimise", minimise))
-            for module, rule in [(peaks, "try_from"), (laplace, "try_from"), (laplace, "try_other_sides")]:
-                patches.enter_context(patch.object(module, rule, lambda *_: None))
-        for sets in model.batches(len(responses)):
-            moves[:] = [move]
-            fit = model.solve(responses[sets], sets)
-            aside = fit.separated | (
-                isinstance(model, MixedModel)
-                and isinstance(model, FamilyModel)
-                and laplace.ran_away(fit.extras["theta"])
-            )
-            parts.append(np.where(aside, -np.inf, np.where(fit.converged, fit.llf, np.nan)))
-    return np.concatenate(parts)
+    def one_search(search, first, sets, candidates):
+        return search(move(first), sets)
+
+    def one_descent(objective, start, *arguments, **options):
+        return minimise(objective, move(start), *arguments, **options)
+
+    with ExitStack() as patches:
+        if move and (model.random or model.is_gaussian):
+            for module in (multistart, laplace):
+                patches.enter_context(patch.object(module, "multistart", one_search))
+        elif move:
+            patches.enter_context(patch.object(glm, "minimise", one_descent))
+        fit = model.estimate(responses, matrices=False)
+    aside = (fit.separated & (not model.method.is_penalised)) | (fit.extras.get("ran_away", 0) > 0)
+    return np.where(aside, -np.inf, np.where(fit.converged, fit.llf, np.nan))
 
 
 # Each slow search takes (model, responses, rng, starts), and gives the fits' heights and its own.
 
 
-def restarted(solver, model, responses, rng, starts):
+def restarted(model, responses, rng, starts):
     """The model's own plain search, from random starts."""
 
     def scattered(start):
         start = start.copy()
-        beta, theta = np.split(start, [0 if solver is peaks else len(model.design.columns)], axis=1)
+        beta, theta = np.split(start, [0 if model.is_gaussian else len(model.design.columns)], axis=1)
         theta[:] = random_theta(rng, theta.shape)
-        beta += rng.normal(size=beta.shape) * rng.uniform(0, 3 if solver is firth else 1, (len(beta), 1))
+        beta += rng.normal(size=beta.shape) * rng.uniform(
+            0, 3 if model.method.is_penalised else 1, (len(beta), 1)
+        )
         return start
 
     models = [model] * starts
-    if isinstance(model, Profiled):  # a start at each of many rates
-        low, high = model.fading[1].decay.limits
+    if model.random.rates and not model.method.estimates_decay:  # a start at each of many rates
+        (decay,) = model.random.rates.values()
         places = (np.arange(6 * starts) + rng.random()) / (6 * starts)
-        models = map(model.at_rate, np.exp(low + (high - low) * places))
-    return heights(model, responses), [heights(one, responses, solver, scattered) for one in models]
+        values = decay.convert(np.exp(np.interp(places, [0, 1], decay.log_rates)))
+        models = [model.at(Truth(None, theta={decay.name: value})) for value in values[:, None]]
+    return heights(model, responses), [heights(one, responses, scattered) for one in models]
 
 
 def general_purpose(model, responses, *_):
@@ -136,8 +139,8 @@ def penalised(model, responses, rng, starts):
         np.linalg.slogdet(model.predictors.back)[1] - np.linalg.slogdet(fit.matrices["covariance"])[1] / 2
     )
     data = model.predictors, model.design.offset, responses
-    search = two_state_search.Search(model.forks, *data)
-    independent = firth.fit_firth(model.family, model.predictors, *data).coefficients
+    search = two_state_starts.Climber(model.residual.forks, *data)
+    independent = glm.fit_firth(model.family, model.predictors, *data).coefficients
 
     def from_random_start():
         shrunk = independent * rng.uniform(-0.2, 1.5, (len(sets), 1))
@@ -154,16 +157,19 @@ def penalised(model, responses, rng, starts):
 def working_model(model, responses, rng, starts):
     """PQL maximises nothing, but its variances should be the best for its last working response, by REML."""
     fit, sets = model.estimate(responses, matrices=False), np.arange(len(responses))
-    eta = model.fixed_part(fit.params) + model.random_values(responses, fit, slice(None))
+    eta = model.fixed_part(fit.params) + model.random_values(responses, fit, slice(0, len(responses)))
     weights, theta = model.family.expected_weight(eta), fit.extras["theta"]
     working = eta + model.family.derivatives(eta, responses)[0] / weights
-    likelihood = Likelihood(model.weighted(weights, sets), model.predictors, working, reml=True, scaled=False)
+    likelihood = Likelihood(
+        model.covariance.weighted(weights), model.predictors, working, reml=True, scaled=False
+    )
     ours = np.where(fit.converged, -likelihood.deviance(theta[:, None], sets)[:, 0] / 2, np.nan)
-    others = [-pql.variances(likelihood, random_theta(rng, theta.shape)).value / 2 for _ in range(starts)]
+    others = [
+        -minimise(by_differences(likelihood.deviance, theta.shape[1]), random_theta(rng, theta.shape)).value
+        / 2
+        for _ in range(starts)
+    ]
     return np.where(fit.separated, -np.inf, ours), others
-
-
-GAUSSIAN, LAPLACE = partial(restarted, peaks), partial(restarted, laplace)
 
 
 @dataclass(frozen=True)
@@ -205,41 +211,45 @@ BY_SPECIES, PQL = '~ x + (1|sp)", d', 'method="pql"'
 SPATIAL, OU = 'cov={"sp": places}', 'cov={"sp": ct.ou(tree)}'
 CASES = {
     "glm, rare events": Case(f'glm("present ~ x", {BINARY})', groups, (4, 15), general_purpose, -2),
-    "glm, Firth": Case(
-        f'glm("present ~ x", {BINARY}, firth=True)', groups, (4, 15), partial(restarted, firth), -2
-    ),
-    "glm, nbinom2": Case('glm("count ~ x", d, "nbinom2")', groups, (4, 20), partial(restarted, dispersed)),
-    "lmm, intercepts": Case('lmm("y ~ x + (1|g)", d)', groups, (4, 20), GAUSSIAN),
-    "lmm, slopes": Case('lmm("y ~ x + (x|g)", d)', groups, (6, 50), GAUSSIAN),
-    "lmm, uncorrelated slopes": Case('lmm("y ~ x + (x||g)", d, reml=False)', groups, (6, 40), GAUSSIAN),
-    "lmm, crossed": Case('lmm("y ~ x + (1|g) + (1|h)", d)', groups, (5, 30), GAUSSIAN),
-    "glmm, rare events": Case(f'glmm("present ~ x + (1|g)", {BINARY})', groups, (6, 50), LAPLACE, -2),
-    "glmm, Poisson slopes": Case('glmm("count ~ x + (x|g)", d, "poisson")', groups, (8, 60), LAPLACE),
-    "glmm, crossed": Case(f'glmm("present ~ x + (1|g) + (1|h)", {BINARY})', groups, (8, 80), LAPLACE, -1),
-    "glmm, nbinom2": Case('glmm("count ~ x + (1|g)", d, "nbinom2")', groups, (6, 40), LAPLACE),
+    "glm, Firth": Case(f'glm("present ~ x", {BINARY}, firth=True)', groups, (4, 15), restarted, -2),
+    "glm, nbinom2": Case('glm("count ~ x", d, "nbinom2")', groups, (4, 20), restarted),
+    "lmm, intercepts": Case('lmm("y ~ x + (1|g)", d)', groups, (4, 20), restarted),
+    "lmm, slopes": Case('lmm("y ~ x + (x|g)", d)', groups, (6, 50), restarted),
+    "lmm, uncorrelated slopes": Case('lmm("y ~ x + (x||g)", d, reml=False)', groups, (6, 40), restarted),
+    "lmm, crossed": Case('lmm("y ~ x + (1|g) + (1|h)", d)', groups, (5, 30), restarted),
+    "glmm, rare events": Case(f'glmm("present ~ x + (1|g)", {BINARY})', groups, (6, 50), restarted, -2),
+    "glmm, Poisson slopes": Case('glmm("count ~ x + (x|g)", d, "poisson")', groups, (8, 60), restarted),
+    "glmm, crossed": Case(f'glmm("present ~ x + (1|g) + (1|h)", {BINARY})', groups, (8, 80), restarted, -1),
+    "glmm, nbinom2": Case('glmm("count ~ x + (1|g)", d, "nbinom2")', groups, (6, 40), restarted),
     "glmm, nbinom2 with an effect for each row": Case(
-        'glmm("count ~ x + (1|g) + (1|row)", d.assign(row=d.index), "nbinom2")', groups, (6, 60), LAPLACE
+        'glmm("count ~ x + (1|g) + (1|row)", d.assign(row=d.index), "nbinom2")', groups, (6, 60), restarted
     ),
-    "pgls, λ": Case('pgls("y ~ x", d, tree, species="sp")', species, (15,), GAUSSIAN),
-    "pgls, OU": Case('pgls("y ~ x", d, tree, model="OU", species="sp")', species, (15,), GAUSSIAN),
+    "glmm, beta": Case(
+        'glmm("share ~ x + (1|g)", d.assign(share=(d.y.rank() - 0.5) / len(d)), "beta")',
+        groups,
+        (6, 40),
+        restarted,
+    ),
+    "pgls, λ": Case('pgls("y ~ x", d, tree, species="sp")', species, (15,), restarted),
+    "pgls, OU": Case('pgls("y ~ x", d, tree, model="OU", species="sp")', species, (15,), restarted),
     "plog": Case('plog("present ~ x", d, tree, species="sp")', species, (40,), penalised, -1),
     "plog, two predictors": Case(
         'plog("present ~ x + y", d, tree, species="sp")', species, (50,), penalised, -1
     ),
     "glmm, tree": Case(
-        f'glmm("present ~ x + (1|sp)", {BINARY}, cov={{"sp": tree}})', species, (30,), LAPLACE, -1
+        f'glmm("present ~ x + (1|sp)", {BINARY}, cov={{"sp": tree}})', species, (30,), restarted, -1
     ),
-    "pglmm, Gaussian": Case(f'pglmm("y {ATTRACTION})', community, (128,), GAUSSIAN),
-    "pglmm, binomial": Case(f'pglmm("present {ATTRACTION}, "binomial")', community, (72,), LAPLACE),
-    "meta": Case('meta("y ~ x", d, vi="v")', studies, (5, 10), GAUSSIAN),
-    "meta, tree": Case(f'{META}, cov={{"sp": tree}})', studies, (10, 25), GAUSSIAN),
-    "meta, spatial": Case(f'{META}, cov={{"sp": places}})', studies, (10, 25), GAUSSIAN),
-    "lmm, spatial": Case(f'lmm("y {BY_SPECIES}, {SPATIAL})', studies, (12, 36), GAUSSIAN),
-    "lmm, ou": Case(f'lmm("y {BY_SPECIES}, reml=False, {OU})', studies, (12, 36), GAUSSIAN),
-    "glmm, spatial": Case(f'glmm("count {BY_SPECIES}, "poisson", {SPATIAL})', studies, (12, 36), LAPLACE),
-    "glmm, ou": Case(f'glmm("present {BY_SPECIES}, "binomial", {OU})', studies, (12, 60), LAPLACE, -1),
+    "pglmm, Gaussian": Case(f'pglmm("y {ATTRACTION})', community, (128,), restarted),
+    "pglmm, binomial": Case(f'pglmm("present {ATTRACTION}, "binomial")', community, (72,), restarted),
+    "meta": Case('meta("y ~ x", d, vi="v")', studies, (5, 10), restarted),
+    "meta, tree": Case(f'{META}, cov={{"sp": tree}})', studies, (10, 25), restarted),
+    "meta, spatial": Case(f'{META}, cov={{"sp": places}})', studies, (10, 25), restarted),
+    "lmm, spatial": Case(f'lmm("y {BY_SPECIES}, {SPATIAL})', studies, (12, 36), restarted),
+    "lmm, ou": Case(f'lmm("y {BY_SPECIES}, reml=False, {OU})', studies, (12, 36), restarted),
+    "glmm, spatial": Case(f'glmm("count {BY_SPECIES}, "poisson", {SPATIAL})', studies, (12, 36), restarted),
+    "glmm, ou": Case(f'glmm("present {BY_SPECIES}, "binomial", {OU})', studies, (12, 60), restarted, -1),
     "pglmm, spatial": Case(
-        'pglmm("y ~ 1 + (1|sp) + (1|sp@site__)", d, {"site": places})', transects, (6, 8), GAUSSIAN
+        'pglmm("y ~ 1 + (1|sp) + (1|sp@site__)", d, {"site": places})', transects, (6, 8), restarted
     ),
     "PQL, tree": Case(
         f'glmm("present {BY_SPECIES}, "binomial", cov={{"sp": tree}}, {PQL})',

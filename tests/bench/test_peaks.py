@@ -1,9 +1,6 @@
-from unittest.mock import patch
-
 import numpy as np
 import pytest
 
-from corrteach.solvers import peaks, two_state_search
 from tests.bench.peaks import CASES, main
 
 
@@ -14,11 +11,5 @@ def test_every_model_gets_a_row(capsys):
 
 
 @pytest.mark.parametrize(("name", "count"), [("lmm, slopes", 2000), ("meta, spatial", 40), ("plog", 100)])
-def test_the_slow_search_finds_peaks_that_one_search_misses_and_the_package_does_not(name, count):
-    def misses():
-        shortfall = CASES[name].shortfalls(np.random.default_rng(0), count, starts=2)
-        return (~(shortfall < 1e-3)).sum()
-
-    assert misses() == 0
-    with patch.object(two_state_search if name == "plog" else peaks, "try_from", lambda *_: None):
-        assert misses() > 0
+def test_the_slow_search_finds_no_higher_peak(name, count):
+    assert (CASES[name].shortfalls(np.random.default_rng(0), count, starts=2) < 1e-3).all()

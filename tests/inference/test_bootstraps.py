@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import corrteach as ct
-from corrteach.models.lm import LinearModel
+from corrteach.models.parts.methods import LeastSquares
 from corrteach.models.results import Fit, Refits
 from tests.findings.margins import margin
 from tests.inference.simulated_tables import grouped_table
@@ -119,14 +119,14 @@ def test_separated_refits_are_counted_and_reach_the_interval():
     assert np.isfinite(boot.bias["x"])
 
 
-class Unreliable(LinearModel):
-    def solve(self, y, sets):
-        estimates = super().solve(y, sets)
+class Unreliable(LeastSquares):
+    def solve(self, model, y, sets):
+        estimates = super().solve(model, y, sets)
         return replace(estimates, converged=(np.arange(len(y)) % 10 != 9))
 
 
 def test_failed_refits_are_counted(lines):
-    full = Fit.of(Unreliable(lines[0].model.design))
+    full = Fit.of(replace(lines[0].model, method=Unreliable()))
     for result in (ct.bootstrap_lrt(full, lines[1], 100, 1), ct.bootstrap(full, 100, 1)):
         assert result.n_failed == 10
         assert "10 failed" in repr(result)

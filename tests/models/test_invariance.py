@@ -255,7 +255,7 @@ def among_species(name, fit):
 
 def covariance(name, fit):
     """Of the random effects in PLOTS, from what the fit reports."""
-    if not getattr(fit.model, "related", None):
+    if not fit.model.random.related:
         return random_covariance(fit, PLOTS)
     among, species, sites = among_species(name, fit), np.eye(30), np.ones((5, 5))
     total = 0
@@ -271,8 +271,17 @@ def covariance(name, fit):
     return total
 
 
+INVERSE_LINKS = {
+    "logit": special.expit,
+    "probit": special.ndtr,
+    "cloglog": lambda eta: -np.expm1(-np.exp(eta)),
+    "log": np.exp,
+    "inverse": np.reciprocal,
+}
+
+
 def row_loglik(name, fit, eta):
-    response, mean = MODELS[name][1], fit.model.link.inverse(eta)
+    response, mean = MODELS[name][1], INVERSE_LINKS[fit.model.link.name](eta)
     y = fit.responses[0]
     if response in (HITS, "present"):
         return stats.binom.logpmf(y, 8 if response == HITS else 1, mean)
@@ -296,7 +305,8 @@ def test_the_likelihood_is_the_dense_one(name):
         fixed = X @ fit.params[["Intercept", "x", "trt[T.b]", "trt[T.c]"]]
         want = laplace_loglik(lambda eta: row_loglik(name, fit, eta), fixed, G)
         if "firth" in name:
-            want += np.linalg.slogdet(X.T * fit.model.link.slope(fixed) @ X)[1] / 2
+            weights = np.exp(fixed) if "poisson" in name else special.expit(fixed) * special.expit(-fixed)
+            want += np.linalg.slogdet(X.T * weights @ X)[1] / 2
     else:
         residual = np.mean(fit.resid**2) if name == "lm" else fit.variances.get("residual", 0)
         own = residual + PLOTS.v * name.startswith("meta")
@@ -307,9 +317,11 @@ def test_the_likelihood_is_the_dense_one(name):
 @pytest.mark.parametrize("name", [name for name in MODELS if "pql" in name])
 def test_pql_is_reml_on_its_own_working_response(name):
     fit = original(name)
-    X, G, mean = fit.model.design.X[0], covariance(name, fit), fit.fittedvalues.to_numpy()
-    weights = mean if MODELS[name][1] == "count" else mean * (1 - mean)
-    working, own = fit.model.link.of(mean) + fit.resid.to_numpy() / weights, np.diag(1 / weights)
+    X, G = np.c_[np.ones(150), PLOTS.x, PLOTS.trt == "b", PLOTS.trt == "c"], covariance(name, fit)
+    mean = fit.fittedvalues.to_numpy()
+    is_count = MODELS[name][1] == "count"
+    eta, weights = (np.log(mean), mean) if is_count else (special.logit(mean), mean * (1 - mean))
+    working, own = eta + fit.resid.to_numpy() / weights, np.diag(1 / weights)
     weighted = np.linalg.solve(G + own, X).T
     np.testing.assert_allclose(fit.params, np.linalg.solve(weighted @ X, weighted @ working), atol=1e-4)
     below, here, above = (gaussian_loglik(working, X, k * G + own, reml=True) for k in (0.99, 1, 1.01))

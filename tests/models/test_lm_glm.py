@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from scipy.optimize import linprog
 
 import corrteach as ct
-from corrteach.solvers.predictors import AbsorbedFactor
+from corrteach.solvers.fixed_effects import AbsorbedFactor
 from tests.reference.tables import table
 
 links = sm.families.links

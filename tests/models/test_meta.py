@@ -5,8 +5,9 @@ from scipy import optimize
 from scipy.spatial.distance import cdist
 
 import corrteach as ct
-from corrteach.solvers.gaussian import Likelihood
-from corrteach.solvers.pooled import Pooled, Reweighted
+from corrteach.solvers.covariance.dense import Dense
+from corrteach.solvers.covariance.whitened import Reweighted
+from corrteach.solvers.likelihood.gaussian import Likelihood
 from tests.dense import gaussian_loglik, random_covariance
 
 TREE = ct.trees.yule_tree(15, height=1.0, seed=2)
@@ -67,9 +68,10 @@ def test_the_two_solvers_agree_with_a_slope_for_each_data_set():
     d, rng = table(2), np.random.default_rng(0)
     fit = ct.meta("y ~ x + (x|phy) + (1|study)", d, vi="v", cov={"phy": TREE})
     model = fit.refit(fit.simulate(3, seed=1), data={"x": rng.normal(size=(3, 90))}).model
+    parameters, general = model.covariance.parameters, model.covariance.general
     solvers = [
-        Pooled(model.components, model.known, model.random.effects, {}),
-        Reweighted(model.components, model.known, model.random.structure),
+        Dense.of(parameters, general, model.residual, {}),
+        Reweighted(parameters, model.residual, general=general),
     ]
     y, theta = rng.normal(size=(3, 90)), rng.normal(size=(2, 4, 5))
     one, other = (

@@ -9,9 +9,9 @@ from scipy import stats
 from scipy.special import comb, expit, ndtr
 
 import corrteach as ct
-from corrteach.solvers.blocked import Blocked
-from corrteach.solvers.gaussian import Likelihood
-from corrteach.solvers.spectral import Spectral
+from corrteach.solvers.covariance.blocked import Blocked
+from corrteach.solvers.covariance.spectral import Spectral
+from corrteach.solvers.likelihood.gaussian import Likelihood
 from tests.dense import gaussian_loglik, laplace_loglik, random_covariance
 from tests.reference.tables import table
 
@@ -118,7 +118,7 @@ def test_balanced_designs_take_the_spectral_solver_and_agree_with_the_blocked_on
     assert isinstance(model.covariance, Spectral)
     spectral, blocked = (
         Likelihood(solver, model.predictors, fit.responses, reml=True).solve(theta).deviance
-        for solver in (model.covariance, Blocked(model.random.layout))
+        for solver in (model.covariance, Blocked(model.random.parameters))
     )
     np.testing.assert_allclose(spectral, blocked, rtol=1e-11)
 

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import corrteach as ct
 from corrteach import trees
-from corrteach.models import pgls as module
 from tests.dense import gaussian_loglik
 from tests.models.phylogenies import SEEDS, SHAPES, by_row, design_matrix, ladder, species_table, tree_of
 
@@ -57,13 +56,12 @@ def test_the_fit_is_the_top_of_the_dense_likelihood(shape, n, seed, model, reml,
 
 
 @pytest.mark.parametrize("shape", ["level", "uneven", "polytomies", "ladder", "ancestor"])
-def test_sweeping_and_rotating_agree(shape, monkeypatch):
+def test_sweeping_and_rotating_agree(shape):
     tree = tree_of(shape, 20, 3)
     d = species_table(tree, 3)
     rotated = pgls(d=d, tree=tree)
-    monkeypatch.setattr(module, "MOST_TIPS_ROTATED", 0)
-    swept = pgls(d=d, tree=tree)
-    np.testing.assert_allclose([swept.llf, *swept.bse], [rotated.llf, *rotated.bse], rtol=1e-5)
+    swept = rotated.refit(rotated.responses.repeat(2, 0), trees=[tree, tree])
+    np.testing.assert_allclose([swept.llf[0], *swept.bse.iloc[0]], [rotated.llf, *rotated.bse], rtol=1e-5)
 
 
 @pytest.mark.parametrize("model", MODELS)

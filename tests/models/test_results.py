@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import corrteach as ct
-from corrteach.models.lm import LinearModel
+from corrteach.models.parts.methods import LeastSquares
 from tests.dense import random_covariance
 from tests.reference.tables import table
 
@@ -159,8 +159,8 @@ def test_a_fit_runs_on_one_blas_thread_and_then_gives_the_others_back(monkeypatc
     def threads():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
-    during, solve = [], LinearModel.solve
-    monkeypatch.setattr(LinearModel, "solve", lambda *inputs: during.append(threads()) or solve(*inputs))
+    during, solve = [], LeastSquares.solve
+    monkeypatch.setattr(LeastSquares, "solve", lambda *inputs: during.append(threads()) or solve(*inputs))
     with threadpool_limits(2):
         before = threads()
         ct.lm("GROUSE ~ WIND", ct.datasets.grouse())

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from corrteach.solvers.dispersed import Gamma, LinearNegativeBinomial, QuadraticNegativeBinomial
-from corrteach.solvers.families import INVERSE, LOG
-from corrteach.solvers.gamma_functions import log_rising, power_sum
+from corrteach.solvers.families.continuous import Beta, Gamma
+from corrteach.solvers.families.counts import LinearNegativeBinomial, QuadraticNegativeBinomial
+from corrteach.solvers.families.family import INVERSE, LOG, LOGIT
+from corrteach.solvers.families.gamma_functions import log_rising, power_sum
 
 FAMILIES = [
     (QuadraticNegativeBinomial(LOG), lambda mu, phi: stats.nbinom(1 / phi, 1 / (1 + phi * mu))),
@@ -31,7 +32,7 @@ def test_gamma_ratios_equal_their_sums_at_any_k(k):
 @pytest.mark.parametrize("largest", [9, 4000])
 @pytest.mark.parametrize(("family", "distribution"), FAMILIES)
 def test_likelihood_variance_and_derivatives(family, distribution, largest):
-    family, mean = replace(family, dispersion=DISPERSIONS), np.tile([0.4, 2, 3, largest], (3, 1))
+    family, mean = replace(family, own=(DISPERSIONS,)), np.tile([0.4, 2, 3, largest], (3, 1))
     y, eta = np.tile([1.0, 7, 2, largest], (3, 1)), family.link.of(mean)
     exact = distribution(mean, DISPERSIONS)
     density = exact.logpdf if isinstance(family, Gamma) else exact.logpmf
@@ -50,7 +51,25 @@ def test_likelihood_variance_and_derivatives(family, distribution, largest):
 
 @pytest.mark.parametrize(("family", "distribution"), FAMILIES)
 def test_draws_have_the_right_distribution(family, distribution):
-    drawn = replace(family, dispersion=DISPERSIONS).draw(np.random.default_rng(1), np.full((3, 20_000), 4.0))
+    drawn = replace(family, own=(DISPERSIONS,)).draw(np.random.default_rng(1), np.full((3, 20_000), 4.0))
     for value in (1, 4, 9):
         expected = distribution(4.0, DISPERSIONS[:, 0]).cdf(value)
         assert (drawn <= value).mean(1) == pytest.approx(expected, abs=0.015)
+
+
+def test_the_beta_likelihood_and_its_derivatives():
+    precision = np.array([[0.5], [8.0], [900.0]])
+    family, y = Beta(LOGIT, own=(precision,)), np.tile([0.001, 0.3, 0.5, 0.97], (3, 1))
+    eta = np.tile([-3.0, 0.2, 0, 2], (3, 1))
+    mean = family.mean(eta)
+    exact = stats.beta(mean * precision, (1 - mean) * precision)
+    assert family.kernel(eta, y) + family.constants(y) == pytest.approx(exact.logpdf(y))
+    assert family.variance(mean) == pytest.approx(exact.var())
+
+    def slope(function):
+        return pytest.approx((function(eta + 1e-5) - function(eta - 1e-5)) / 2e-5, rel=1e-5, abs=1e-5)
+
+    score, weight = family.derivatives(eta, y)
+    assert score == slope(lambda eta: family.kernel(eta, y))
+    assert weight == slope(lambda eta: -family.derivatives(eta, y)[0])
+    assert family.weight_slope(eta, y, score, weight) == slope(lambda eta: family.derivatives(eta, y)[1])

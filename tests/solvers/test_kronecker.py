@@ -5,9 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from corrteach.models.mixed.community import community_design
-from corrteach.models.pglmm import GaussianCommunity
-from corrteach.solvers.sites import site_structure
+from corrteach.models.parts.community import community_design
+from corrteach.models.parts.model import Model
+from corrteach.models.pglmm import CommunityLikelihood
+from corrteach.solvers.covariance.by_site import by_site
+from corrteach.solvers.covariance.kronecker import Kronecker
+from corrteach.solvers.families.continuous import NORMAL
+from corrteach.solvers.residuals.independent import Residual
 from tests.communities import community, covariance
 
 ONE_TREE = ["1|sp__", "1|site", "env|sp__", "env2|sp", "trait|site", "trait2|site", "1|sp@site"]
@@ -18,18 +22,19 @@ SIZES = {"n_species": st.integers(3, 7), "n_sites": st.integers(3, 7), "seed": s
 def model_of(terms, table, cov, repulsion, sets, rng):
     """The model with a new trait and environment for each of `sets` data sets, and their tables."""
     formula = "Y ~ " + " + ".join(f"({term})" for term in terms)
-    design, options = community_design(formula, table, cov, repulsion, "refuse")
+    design, random, _ = community_design(formula, table, cov, repulsion, "refuse")
     new = {}
     for name, side in (("env", "site"), ("trait", "sp")):
         codes = table.groupby(side).ngroup().to_numpy()
         if sets > 1 and f"{name}|" in formula:
             new[name] = rng.normal(size=(sets, codes.max() + 1))[:, codes]
     tables = [table.assign(**{name: values[j] for name, values in new.items()}) for j in range(sets)]
-    return GaussianCommunity(design.with_predictors(new), True, "z", **options), tables
+    model = Model(design, NORMAL, random, Residual(), CommunityLikelihood(), name="")
+    return model.with_design(design.with_predictors(new)), tables
 
 
 def dense(model, theta, table, cov, repulsion):
-    variances, _ = model.random.describe(theta[None])
+    variances = model.random.describe(theta[None])[0]
     return covariance({key: value[0] for key, value in variances.items()}, table, cov, repulsion)
 
 
@@ -52,8 +57,9 @@ def test_kronecker_is_the_dense_covariance(terms, gaps, repulsion, sets, n_speci
     columns = rng.normal(size=(sets, 3, len(table)))
     columns[:, 0] = 1
     live = np.arange(sets)[::-1]
-    logdet, cross = model.table_solver.load(columns)(theta[live], live)
-    solved = model.table_solver.solve(theta[:, 1], columns[:, -1])
+    assert isinstance(model.covariance, Kronecker)
+    logdet, cross = model.covariance.load(columns)(theta[live], live)
+    solved = model.covariance.modes(theta[:, 1], columns[:, -1], np.ones((1, 1))).score
     for place, j in enumerate(live):
         V = np.eye(len(table)) + dense(model, theta[j, 1], tables[j], cov, repulsion)
         assert logdet[place, 1] == pytest.approx(np.linalg.slogdet(V)[1], abs=1e-8)
@@ -78,7 +84,7 @@ def test_sites_smooth_as_the_dense_covariance(
     model, tables = model_of([*terms, "1|sp__@site"], table, cov, repulsion, sets, rng)
     theta = rng.normal(size=(sets, len(model.design.random)))
     weights, left, right = np.exp(rng.normal(size=(3, sets, len(table))) * [[[2]], [[1]], [[1]]])
-    smoother = site_structure(model.random.factors, *model.sides).smoother(theta, weights)
+    smoother = by_site(model.covariance, *model.random.sides).smoother(theta, weights)
     j, identity = sets - 1, np.eye(len(table))
 
     def objective(at):
@@ -101,4 +107,4 @@ def test_sites_smooth_as_the_dense_covariance(
 )
 def test_other_tables_and_terms_are_left_to_the_general_solver(terms, repeats):
     table, cov = community(5, 4, repeats=repeats)
-    assert model_of(terms, table, {"sp": cov["sp"]}, False, 1, None)[0].table_solver is None
+    assert not isinstance(model_of(terms, table, {"sp": cov["sp"]}, False, 1, None)[0].covariance, Kronecker)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from corrteach.solvers.profiles import highest_point
+from corrteach.solvers.search.profile import highest_point
 
 GRID = np.linspace(-3, 3, 11)
 SHAPES = [

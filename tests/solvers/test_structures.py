@@ -1,5 +1,7 @@
 """Each way of holding the random effects gives what their dense covariance matrix gives."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import corrteach as ct
-from corrteach.solvers import blocked, layout
-from corrteach.solvers.blocked import Blocked
-from corrteach.solvers.coupling import SparseCoupling
-from corrteach.solvers.smoother import BlockedStructure
-from corrteach.solvers.tree_effect import TreeEffect
+from corrteach.solvers.covariance import blocked, layout
+from corrteach.solvers.covariance.blocked import Blocked
+from corrteach.solvers.covariance.coupling import SparseCoupling
+from corrteach.solvers.covariance.tree import Nested
+from tests.dense import random_covariance
 
 NESTED = ["(1|region/g)", "(1|g) + (1|land) + (1|region)", "(0 + x|g) + (0 + x|region)"]
 ON_A_TREE = ["(1|sp)", "(1|sp) + (1|region)", "(1|g) + (1|sp) + (1|region)", "(0 + x|sp)"]
@@ -19,6 +21,7 @@ CROSSED = ["(1|g) + (1|h)", "(x|g) + (1|h)", "(1|region/g) + (x|h)", "(x|g) + (1
 
 
 def model_of(terms, seed, rows=150):
+    """A fitted model, and a function that gives its G at any θ from the table and the variances alone."""
     rng = np.random.default_rng(seed)
     g = rng.integers(40, size=rows)
     region = rng.integers(12, size=40)[g]
@@ -27,31 +30,33 @@ def model_of(terms, seed, rows=150):
     columns = {"g": g, "region": region, "land": region // 5, "sp": [f"s{j}" for j in region]}
     columns |= {"h": rng.integers(6, size=rows), "k": rng.integers(4, size=rows)}
     d = pd.DataFrame(columns | {"x": rng.normal(size=rows), "y": rng.normal(size=rows)})
-    return ct.lmm(f"y ~ x + {terms}", d, cov={"sp": tree} if "sp" in terms else None).model, rng
+    model = ct.lmm(f"y ~ x + {terms}", d, cov={"sp": tree} if "sp" in terms else None).model
+    shared = ct.vcv(tree).loc[d.sp, d.sp].to_numpy()
+    related = {"sp": shared / np.sqrt(np.outer(np.diag(shared), np.diag(shared)))}
+
+    def dense_prior(theta):
+        variances, correlations, _ = (
+            pd.DataFrame(kind, [0]).iloc[0] for kind in model.random.describe(theta[None])
+        )
+        return random_covariance(SimpleNamespace(variances=variances, correlations=correlations), d, related)
+
+    return model, dense_prior, rng
 
 
-def dense_prior(model, theta):
-    total = 0
-    for effect, factor in zip(model.random.effects, model.random.factors.unpack(theta[None]), strict=True):
-        root = effect.Z.spread(effect.colour(np.eye(effect.Z.size), factor))
-        total = total + root.T @ root
-    return total
-
-
-def check_against_dense(model, structure, weighted, rng, *, equal_weights):
-    rows, size = len(model.design.y), len(model.random.factors.on_diagonal)
+def check_against_dense(structure, dense_prior, rng, *, equal_weights):
+    rows, size = len(structure.parameters.effects[0].groups), structure.parameters.size
     theta, (left, right) = rng.normal(size=(2, size)), rng.normal(size=(2, 2, rows))
     theta[1, rng.integers(size)] = 0
     weights = np.ones((2, rows)) if equal_weights else rng.gamma(2, size=(2, rows))
     columns, smoother = rng.normal(size=(2, 3, rows)), structure.smoother(theta, weights)
-    products = weighted(weights[:1] if equal_weights else weights).load(columns)
+    products = structure.weighted(weights[:1] if equal_weights else weights).load(columns)
     logdet, cross = products(np.stack([theta, theta / 2], 1), np.arange(2))
     for j in range(2):
-        G, W = dense_prior(model, theta[j]), np.diag(weights[j])
+        G, W = dense_prior(theta[j]), np.diag(weights[j])
         S, V = np.linalg.solve(np.eye(rows) + G @ W, G), G + np.linalg.inv(W)
 
         def height(at, j=j, W=W):
-            G = dense_prior(model, at)
+            G = dense_prior(at)
             return np.linalg.slogdet(np.eye(rows) + W @ G)[1] - left[j] @ G @ right[j]
 
         slopes = [(height(theta[j] + move) - height(theta[j] - move)) / 2e-5 for move in 1e-5 * np.eye(size)]
@@ -71,24 +76,24 @@ def check_against_dense(model, structure, weighted, rng, *, equal_weights):
 @settings(max_examples=4, derandomize=True, deadline=None)
 @given(st.integers(0, 10**6), st.booleans())
 def test_nested_terms_are_swept_as_a_tree(terms, seed, equal_weights):
-    model, rng = model_of(terms, seed)
-    assert isinstance(model.structure, TreeEffect)
-    check_against_dense(model, model.structure, model.structure.covariance, rng, equal_weights=equal_weights)
+    model, dense_prior, rng = model_of(terms, seed)
+    swept = model.covariance.general or model.covariance
+    assert isinstance(swept, Nested)
+    check_against_dense(swept, dense_prior, rng, equal_weights=equal_weights)
 
 
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("equal_weights", [False, True])
 @pytest.mark.parametrize("terms", CROSSED)
 def test_crossed_terms_with_either_coupling(terms, equal_weights, sparse, monkeypatch):
-    model, rng = model_of(terms, 1)
+    model, dense_prior, rng = model_of(terms, 1)
     if sparse:
         monkeypatch.setattr(layout, "SMALL_COUPLING", 0)
         monkeypatch.setattr(layout, "LINK_COST", 1e-3)
         monkeypatch.setattr(blocked, "CELLS_AT_ONCE", 1)
-    plan = layout.Layout(model.random.effects)
-    assert isinstance(plan.coupling, SparseCoupling) == sparse
-    structure = BlockedStructure(plan)
-    check_against_dense(model, structure, lambda w: Blocked(plan, w), rng, equal_weights=equal_weights)
+    blocks = Blocked(model.random.parameters)
+    assert isinstance(blocks.layout.coupling, SparseCoupling) == sparse
+    check_against_dense(blocks, dense_prior, rng, equal_weights=equal_weights)
 
 
 def test_a_tree_too_large_for_its_matrix_is_fitted_predicted_and_compared():
@@ -125,7 +130,7 @@ def test_a_meta_analysis_on_a_large_tree_equals_one_on_its_matrix(terms, residua
     swept, dense = (
         ct.meta(f"y ~ 1 + {terms}", d, "v", {"sp": given}, residual) for given in (tree, ct.vcv(tree))
     )
-    assert isinstance(swept.model.structure, TreeEffect)
+    assert swept.model.random.phylogeny
     np.testing.assert_allclose([swept.llf, *swept.bse], [dense.llf, *dense.bse], rtol=1e-5)
     np.testing.assert_allclose(swept.random_effects["1|sp"], dense.random_effects["1|sp"], atol=1e-4)
     on_trees = swept.refit(np.stack([d.y, d.y]), trees=[tree, tree])

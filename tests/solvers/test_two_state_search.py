@@ -1,12 +1,9 @@
 """The search with several slopes, on data whose likelihood has many peaks."""
 
-from unittest.mock import patch
-
 import numpy as np
 import pytest
 
 import corrteach as ct
-from corrteach.solvers import two_state_search
 from tests.bench.peaks import CASES
 from tests.bench.workloads import species
 
@@ -16,14 +13,8 @@ RARE = FIT.simulate(30, params={"Intercept": -2, "x": 0.3, "y": 0.3}, theta={"al
 RARE = RARE[RARE.any(1)]
 
 
-def test_the_clouds_reach_peaks_that_the_regions_miss():
-    def misses():
-        shortfall = CASES["plog, two predictors"].shortfalls(np.random.default_rng(0), 100, starts=4)
-        return (~(shortfall < 1e-3)).sum()
-
-    assert misses() == 0
-    with patch.object(two_state_search.Search, "has_several_slopes", False):
-        assert misses() > 0
+def test_no_random_start_finds_a_higher_peak():
+    assert (CASES["plog, two predictors"].shortfalls(np.random.default_rng(0), 100, starts=4) < 1e-3).all()
 
 
 def test_a_batch_reaches_the_peaks_of_single_fits_in_any_row_order_and_units():

@@ -20,13 +20,12 @@ from corrteach.arrays import Floats, Ints, Seed
 from corrteach.design.columns import as_table
 from corrteach.design.formula import no_such_column
 from corrteach.errors import InputError
-from corrteach.models.base.estimates import Truth
-from corrteach.models.mixed.community import Repulsion, community_design, phyr_relation
-from corrteach.models.mixed.model import MixedModel
-from corrteach.models.mixed.random_part import RandomPart
+from corrteach.models.parts.community import Repulsion, community_design
+from corrteach.models.parts.random_effects import RandomEffects
 from corrteach.models.results import Fit
 from corrteach.plot import matrices, trees
 from corrteach.plot.palette import BLUE, DATA, NULL, TRUTH
+from corrteach.solvers.parameters import Truth
 from corrteach.trees import Tree, as_tree, is_tree, match_tips
 
 TREE_DEPTH = 0.3  # as a fraction of the table
@@ -239,13 +238,19 @@ def random_terms(
 
 def _parts(
     model: Fit | str, data: Any, cov: Mapping[str, Any] | None, repulsion: Repulsion
-) -> tuple[RandomPart, Any, Mapping[str, Any], dict[str, float], set[str]]:
+) -> tuple[RandomEffects, Any, Mapping[str, Any], dict[str, float], set[str]]:
     """The random part, the columns of its rows, the trees, the variances and the terms of repulsion."""
-    if isinstance(model, Fit) and isinstance(fitted := model.model, MixedModel):
+    if isinstance(model, Fit) and (fitted := model.model.at(model.estimates)).random:
         known = {key: float(model.variances.get(key, 0.0)) for key in (*fitted.random.levels, "residual")}
         table = fitted.design.frame if data is None else as_table(data).iloc[fitted.design.positions]
-        sources = cov or {name: one.tree for name, one in fitted.related.items()}
-        return fitted.random, table, sources, known, {key for key, _ in getattr(fitted, "repelled", ())}
+        sources = cov or {name: one.tree for name, one in fitted.random.related.items()}
+        return (
+            fitted.random,
+            table,
+            sources,
+            known,
+            {key for key, _ in getattr(fitted.random, "repelled", ())},
+        )
     if not isinstance(model, str) or data is None:
         raise InputError(
             "Give a fitted model with random terms, or a formula and a table of species and sites."
@@ -254,16 +259,15 @@ def _parts(
     used = {
         column: source for column, source in (cov or {}).items() if f"{column}__" in right.replace("`", "")
     }
-    design, options = community_design(
+    design, random, _ = community_design(
         f"no_response ~ {right}", table.assign(no_response=0.0), used, repulsion, "refuse"
     )
-    random = RandomPart(design.random, phyr_relation(options["related"], options["repelled"]))
     known = dict.fromkeys((*random.levels, "residual"), 1.0)
-    return random, table.iloc[design.positions], cov or {}, known, {key for key, _ in options["repelled"]}
+    return random, table.iloc[design.positions], cov or {}, known, {key for key, _ in random.repelled}
 
 
 def _two_sides(
-    random: RandomPart, table: Any, sources: Mapping[str, Any], rows: str | None, columns: str | None
+    random: RandomEffects, table: Any, sources: Mapping[str, Any], rows: str | None, columns: str | None
 ) -> tuple[str, str]:
     """Unless told, the species are "sp" or the first column with a tree, and the sites "site" or the next."""
     groups = [part.column for term in random.terms for part in term.parts]
@@ -296,7 +300,7 @@ def _matrix_rows(species: Margin, sites: Margin) -> tuple[Ints, str]:
     return first, f"{species.name} within {sites.name}{part}"
 
 
-def _pattern(random: RandomPart, key: str, rows: Ints) -> Floats:
+def _pattern(random: RandomEffects, key: str, rows: Ints) -> Floats:
     """The covariance of these rows under one term of variance 1."""
     pattern = np.eye(len(rows))
     for term, relatives in zip(random.terms, random.relatives, strict=True):

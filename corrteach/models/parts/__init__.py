@@ -1,0 +1,1 @@
+"""What a model is assembled from. Its family and its residual are in `solvers`."""

@@ -1,0 +1,18 @@
+"""Distributions of the response. A new family is one class, and one entry here."""
+
+from corrteach.solvers.families.binomial import Binomial
+from corrteach.solvers.families.continuous import Beta, Gamma, Gaussian
+from corrteach.solvers.families.counts import LinearNegativeBinomial, Poisson, QuadraticNegativeBinomial
+from corrteach.solvers.families.family import Family
+
+FAMILIES: dict[str, type[Family]] = {
+    "gaussian": Gaussian,
+    "binomial": Binomial,
+    "quasibinomial": Binomial,
+    "poisson": Poisson,
+    "quasipoisson": Poisson,
+    "nbinom2": QuadraticNegativeBinomial,
+    "nbinom1": LinearNegativeBinomial,
+    "gamma": Gamma,
+    "beta": Beta,
+}

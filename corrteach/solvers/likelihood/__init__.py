@@ -1,0 +1,1 @@
+"""The likelihoods, each maximised for a whole batch."""

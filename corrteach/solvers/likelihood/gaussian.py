@@ -1,0 +1,191 @@
+"""Every Gaussian model: y ~ N(Xβ, σ²·V(θ)).
+
+A back end answers one question: log|V| and [X y]′V⁻¹[X y] for a batch of θ. Profiling, REML, standard
+errors and degrees of freedom follow from that here. With r² = (y − Xβ̂)′V⁻¹(y − Xβ̂) and ν = n (ML) or
+n − p (REML), the deviance with β and σ² profiled out is
+
+    log|V| + ν·(1 + log(2π·r²/ν))      plus log|X′V⁻¹X| for REML.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from corrteach.arrays import Flags, Floats, Ints
+from corrteach.solvers.covariance.protocol import Covariance
+from corrteach.solvers.fixed_effects import Predictors, least_squares
+from corrteach.solvers.linalg import diagonal, dot, eliminate, inverse_root, invert, times
+from corrteach.solvers.parameters import Parameters
+from corrteach.solvers.search.differences import central, forward
+from corrteach.solvers.search.multistart import minimise_values
+from corrteach.solvers.search.optimise import Minimum
+
+
+@dataclass
+class Solution:
+    """Generalised least squares at one θ, or at several along a second axis."""
+
+    deviance: Floats
+    shift: Floats  # of the coefficients, from ordinary least squares
+    unscaled: Floats  # (X′V⁻¹X)⁻¹
+    scale: Floats  # σ²
+    logdet: Floats  # log|V| + log|X′V⁻¹X|
+    squares: Floats  # r²
+
+    @property
+    def covariance(self) -> Floats:
+        return self.unscaled * self.scale[..., None, None]
+
+
+@dataclass
+class GaussianFit:
+    """The optimum, in the original units."""
+
+    theta: Floats
+    params: Floats
+    covariance: Floats
+    scale: Floats
+    llf: Floats
+    converged: Flags
+    on_edge: Flags  # (sets, K)
+
+
+class Likelihood:
+    """The profiled likelihood of a batch. With `scaled` false, σ² is known to be 1.
+
+    θ is in the coordinates of `parameters`, which by default are the covariance's own.
+    """
+
+    def __init__(
+        self,
+        covariance: Covariance,
+        predictors: Predictors,
+        y: Floats,
+        *,
+        reml: bool,
+        scaled: bool = True,
+        parameters: Parameters | None = None,
+    ) -> None:
+        self.parameters, self.predictors = parameters or covariance.parameters, predictors
+        self.reml, self.scaled = reml, scaled
+        self.sets = np.arange(len(y))
+        _, rows, self.size = predictors.Q.shape
+        self.df = rows - self.size * reml
+        # Cross-products of residuals lose no digits to a large mean.
+        self.ordinary, residuals = least_squares(predictors, y)
+        columns = np.empty((len(y), self.size + 1, rows))
+        columns[:, :-1], columns[:, -1] = predictors.Q.mT, residuals
+        self.products = covariance.load(columns)
+
+    def deviance(self, theta: Floats, sets: Ints) -> Floats:
+        """−2 log-likelihood at θ (sets, points, K), up to a constant for REML."""
+        logdet, cross = self.products(self.parameters.plain(theta), sets)
+        squares, logdet_x = eliminate(cross, self.size)
+        return self._deviance(logdet, logdet_x, squares[..., 0, 0])
+
+    def solve(self, theta: Floats, sets: Ints | None = None) -> Solution:
+        """Everything at θ (sets, points, K), for the orthogonal predictors."""
+        logdet, cross = self.products(self.parameters.plain(theta), self.sets if sets is None else sets)
+        unscaled, logdet_x = invert(cross[..., :-1, :-1])
+        shift = times(unscaled, cross[..., :-1, -1])
+        squares = cross[..., -1, -1] - dot(shift, cross[..., :-1, -1])
+        scale = squares / self.df if self.scaled else np.ones_like(squares)
+        deviance = self._deviance(logdet, logdet_x, squares)
+        return Solution(deviance, shift, unscaled, scale, logdet + logdet_x, squares)
+
+    def maximise(self) -> GaussianFit:
+        """Estimate θ, and the rest at that θ."""
+        sets = len(self.sets)
+        if self.parameters.size:
+            found = minimise_values(self.deviance, self.parameters, self.sets)
+        else:
+            found = Minimum(np.empty((sets, 0)), np.zeros(sets), np.empty((sets, 0, 0)), np.ones(sets, bool))
+        on_edge = found.settle(self.parameters.edges(found.x))
+        best = self.solve(found.x[:, None])
+        deviance = best.deviance[:, 0]
+        if self.reml:  # log|X′V⁻¹X| belongs to the user's columns
+            deviance = deviance - 2 * np.log(np.abs(diagonal(self.predictors.back))).sum(1)
+        return GaussianFit(
+            theta=found.x,
+            params=self.predictors.original(self.ordinary + best.shift[:, 0]),
+            covariance=self.predictors.original_covariance(best.covariance[:, 0]),
+            scale=best.scale[:, 0],
+            llf=-deviance / 2,
+            converged=found.converged & np.isfinite(deviance),
+            on_edge=on_edge,
+        )
+
+    def _deviance(self, logdet: Floats, logdet_x: Floats, squares: Floats) -> Floats:
+        if self.reml:
+            logdet = logdet + logdet_x
+        if self.scaled:
+            return logdet + self.df * (1 + np.log(2 * np.pi / self.df) + np.log(squares))
+        return logdet + self.df * np.log(2 * np.pi) + squares
+
+
+@dataclass
+class SmallSample:
+    """How uncertain the covariance C of the coefficients is, because the variances were estimated.
+
+    For a contrast l, the sampling variance of l′Cl is Σₖ(l′·wobbleₖ·l)². Matching a χ² to it gives
+    df = 2(l′Cl)² / Σₖ(l′·wobbleₖ·l)².
+    """
+
+    plain: Floats  # C
+    wobble: Floats  # (sets, K + 1, p, p)
+    adjusted: Floats  # the covariance to report
+
+    @property
+    def df(self) -> Floats:
+        """Degrees of freedom of each coefficient."""
+        return self.contrast_df(None)
+
+    def contrast_df(self, contrasts: Floats | None) -> Floats:
+        """Degrees of freedom of each row of `contrasts` times the coefficients."""
+
+        def variances(matrices: Floats) -> Floats:
+            return diagonal(matrices) if contrasts is None else dot(contrasts @ matrices, contrasts)
+
+        return 2 / ((variances(self.wobble) / variances(self.plain)[:, None]) ** 2).sum(1)
+
+
+def satterthwaite(likelihood: Likelihood, fit: GaussianFit) -> SmallSample:
+    """Degrees of freedom from the observed information, as in lmerTest.
+
+    Once σ² is profiled out its logarithm is independent of θ, with variance 2/ν.
+    """
+    stencil = central(fit.theta.shape[1], precise=True)
+    around = likelihood.solve(fit.theta[:, None] + stencil.offsets)
+    slopes, _ = stencil.derivatives(around.covariance)
+    _, hessian = stencil.derivatives(around.deviance)
+    by_theta = likelihood.predictors.original_covariance(_mix(inverse_root(hessian / 2), slopes))
+    by_scale = fit.covariance[:, None] * np.sqrt(2 / likelihood.df)
+    return SmallSample(fit.covariance, np.concatenate([by_theta, by_scale], 1), fit.covariance)
+
+
+def kenward_roger(likelihood: Likelihood, fit: GaussianFit) -> SmallSample:
+    """Kenward and Roger's (1997) correction: Φ − Σ Wⱼₖ·∂²Φ/∂j∂k, with W the inverse expected information.
+
+    Let V grow by Σδₖ·Gₖ, for any basis Gₖ of the random terms. As it is linear in δ, the derivatives of
+    log|V| + log|X′V⁻¹X| are tr(PGⱼ) and −tr(PGⱼPGₖ): the information.
+    """
+    sets, size = fit.theta.shape
+    stencil = forward(size)
+    around = likelihood.solve(likelihood.parameters.widen(fit.theta, stencil.offsets))
+    traces, curvature = stencil.derivatives(around.logdet)
+    information = np.empty((sets, size + 1, size + 1))  # the last coordinate multiplies all of V
+    information[:, :-1, :-1], information[:, -1, -1] = -curvature, likelihood.df
+    information[:, :-1, -1] = information[:, -1, :-1] = traces
+    root = inverse_root(information / 2)
+    slopes, bends = stencil.derivatives(around.unscaled)
+    wobble = _mix(root, np.concatenate([slopes, around.unscaled[:, :1]], 1))
+    bias = np.einsum("bjk,bjkpq->bpq", (root @ root.mT)[:, :-1, :-1], bends)
+    original, scale = likelihood.predictors.original_covariance, fit.scale[:, None, None]
+    return SmallSample(
+        fit.covariance, original(wobble) * scale[:, None], fit.covariance - original(bias) * scale
+    )
+
+
+def _mix(root: Floats, slopes: Floats) -> Floats:
+    """Slopes (sets, K, p, p) along directions in which the estimates are independent, with variance 1."""
+    return (root.mT @ slopes.reshape(*slopes.shape[:2], -1)).reshape(slopes.shape)

@@ -1,0 +1,81 @@
+"""Phylogenetic logistic regression (Ives and Garland 2010) by penalised likelihood (Ho and Ané 2014).
+
+A trait that is `Switching` has Cov(yᵢ, yⱼ) = mᵢ·mⱼ·exp(−α·dᵢⱼ), with p = mean(μ) and
+m = √(μ(1 − μ))·exp(−|logit μ − logit p|/2).
+
+Let u be the difference that a node's state makes to the probability of the data below it, relative to
+their mean probability and times √(p(1 − p)). A branch multiplies u by exp(−αt); a fork multiplies the
+likelihood by 1 + u₁u₂, and has u = (u₁ + u₂ + κu₁u₂)/(1 + u₁u₂) with κ = (1 − 2p)/√(p(1 − p)).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from corrteach.arrays import Floats, Ints
+from corrteach.solvers.fixed_effects import Predictors
+from corrteach.solvers.linalg import in_pieces, invert, take
+from corrteach.solvers.pruning import Forks, stationary_lengths
+from corrteach.solvers.residuals.evolved import Switching
+
+(RATE,) = Switching.parameters
+
+
+@dataclass
+class TwoState:
+    """The penalised deviance of a batch, at x = (coefficients, coordinate of α).
+
+    It has a crease wherever a μ crosses p. Each is rounded off over a width of `rounding` on the logit scale.
+    """
+
+    forks: Forks
+    predictors: Predictors
+    offset: Floats
+    y: Floats
+
+    def deviance(self, x: Floats, sets: Ints, rounding: float) -> Floats:
+        """−2ℓ − log|X′WV⁻¹WX| at x (sets, points, K)."""
+        at_once = max(1, self.forks.numbers_at_once // (len(self.forks.length) * x.shape[-1]))
+        step = max(1, at_once // x.shape[1])
+
+        def of_some(some: slice) -> Floats:
+            llf, information = in_pieces(lambda at: self.evaluate(at, sets[some], rounding), x[some], at_once)
+            return -2 * llf - invert(information)[1]
+
+        return np.concatenate([of_some(slice(j, j + step)) for j in range(0, len(sets), step)])
+
+    def evaluate(self, x: Floats, sets: Ints, rounding: float) -> tuple[Floats, Floats]:
+        """ℓ and X′WV⁻¹WX at x (sets, points, K)."""
+        forks, Q = self.forks.take(sets), take(self.predictors.Q, sets)
+        eta = (Q @ x[..., :-1].mT + take(self.offset, sets)[..., None]).transpose(1, 0, 2).copy()
+        alpha = RATE.value(x[..., -1]) / forks.mean_height[:, None]
+        odds = np.exp(eta)
+        absent = 1 / (1 + odds)
+        p, q = (odds * absent).mean(0), absent.mean(0)
+        gap = (eta - np.log(p / q)) ** 2
+        gap /= np.sqrt(gap + rounding**2 + 1e-30)  # |logit μ − logit p|, exact both at zero and far from it
+        inherited = np.exp(gap / -2)  # m over the standard deviation
+        present, root_odds = self.y[sets].T[..., None] > 0, np.sqrt(odds)
+        llf = np.log(absent * np.where(present, odds, 1)).sum(0)
+        at_tips = inherited * np.where(present, 1 / root_odds, -root_odds)
+        llf += _dependence(forks, at_tips, alpha, (q - p) / np.sqrt(p * q))
+
+        lengths, log_scale = stationary_lengths(forks, alpha)
+        scale = np.exp(log_scale)
+        lengths[: forks.n_tips] += np.expm1(gap) * scale**2
+        scale *= root_odds * absent / inherited
+        return llf, forks.products(lengths, Q.T[..., None] * scale)[1]
+
+
+def _dependence(forks: Forks, at_tips: Floats, alpha: Floats, skew: Floats) -> Floats:
+    """What the tree adds to the log-likelihood of independent species."""
+    n = forks.n_tips
+    effect = np.exp(forks.length[..., None] * -alpha)
+    effect[:n] *= at_tips
+    factors = np.empty(effect[n:].shape)
+    effects, factor, skew = forks.flat(effect), forks.flat(factors), skew.reshape(forks.n_trees, -1)
+    for pair, nodes, places in forks.steps:
+        left, right = effects.take(pair, 0)
+        both = left * right
+        effects[nodes] *= (left + right + skew * both) / np.add(both, 1, out=factor[places])
+    return np.log(factors).sum(0)

@@ -1,0 +1,258 @@
+"""Linear algebra on stacks of matrices, with NaN for those that are not positive definite."""
+
+import copy
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+from threadpoolctl import ThreadpoolController
+
+from corrteach.arrays import Floats, Ints
+
+Sets = Ints | slice
+CELLS_AT_ONCE = 400_000  # about what the cache holds
+
+
+def take(array: Floats, sets: Sets) -> Floats:
+    """The rows of `array` for these data sets; an array that they all share stays as it is."""
+    return array if len(array) == 1 else array[sets]
+
+
+def in_pieces(
+    compute: Callable[[Floats], tuple[Floats, Floats]], theta: Floats, points: int
+) -> tuple[Floats, Floats]:
+    """`compute` on about this many of the points of θ at a time."""
+    if theta.shape[1] <= max(points, 1):
+        return compute(theta)
+    pieces = np.array_split(theta, -(-theta.shape[1] // max(points, 1)), axis=1)
+    first, second = zip(*map(compute, pieces), strict=True)
+    return np.concatenate(first, 1), np.concatenate(second, 1)
+
+
+def patternless(size: int) -> Floats:
+    """A fixed vector with no pattern. Two matrices that treat it alike are as good as sure to be the same."""
+    return np.sin(np.arange(size) ** 2.0 + 1)
+
+
+def product(left: Floats, right: Floats) -> Floats:
+    """left @ right. With an inner dimension of 1, broadcasting is many times faster."""
+    return left * right if left.shape[-1] == 1 else left @ right
+
+
+def times(matrix: Floats, vector: Floats) -> Floats:
+    """matrix @ vector for stacks of each."""
+    if matrix.shape[-1] == 1:
+        return matrix[..., 0] * vector
+    if matrix.ndim == 3 and len(matrix) == 1:
+        return vector @ matrix[0].T
+    return np.einsum("...ij,...j->...i", matrix, vector)
+
+
+def dot(left: Floats, right: Floats) -> Floats:
+    """Inner products along the last axis."""
+    return np.einsum("...i,...i->...", left, right)
+
+
+def inner_products(left: Floats, right: Floats) -> Floats:
+    """left @ right′. For a few long rows, one dot product each beats a matrix product for each stack."""
+    if left.shape[-2] <= 4:
+        return np.vecdot(left[..., :, None, :], right[..., None, :, :])
+    return left @ right.mT
+
+
+def diagonal(matrices: Floats) -> Floats:
+    """A writable view of each diagonal."""
+    return np.einsum("...ii->...i", matrices)
+
+
+def cholesky(matrices: Floats) -> Floats:
+    """Lower Cholesky factors."""
+    try:
+        return np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:  # one bad matrix fails the whole call, so halve until it stands alone
+        flat = matrices.reshape(-1, *matrices.shape[-2:])
+        if len(flat) == 1:
+            return np.full_like(matrices, np.nan)
+        return np.concatenate([cholesky(half) for half in np.array_split(flat, 2)]).reshape(matrices.shape)
+
+
+def eliminate(matrices: Floats, count: int) -> tuple[Floats, Floats]:
+    """D − B′A⁻¹B and log|A| for [[A, B], [B′, D]], where A has `count` rows."""
+    if _many_and_small(matrices):
+        rest = _stack_last(matrices)
+        logdet = np.zeros(rest.shape[-1])
+        for _ in range(count):
+            logdet += np.log(rest[0, 0])
+            rest = rest[1:, 1:] - rest[1:, :1] * (rest[0, 1:] / rest[0, 0])
+        return _stack_first(rest, matrices), logdet.reshape(matrices.shape[:-2])
+    factor = cholesky(matrices)
+    trailing = factor[..., count:, count:]
+    return trailing @ trailing.mT, 2 * np.log(diagonal(factor)[..., :count]).sum(-1)
+
+
+def invert(matrices: Floats) -> tuple[Floats, Floats]:
+    """Inverses and log determinants. The log determinant is not finite where there is no inverse."""
+    size = matrices.shape[-1]
+    if size == 1:
+        return 1 / matrices, np.log(matrices[..., 0, 0])
+    if size == 0 or _many_and_small(matrices, 9):
+        return _sweep(matrices)
+    factor = cholesky(matrices)
+    logdet = 2 * np.log(diagonal(factor)).sum(-1)
+    if size < 10 and np.isfinite(logdet).all():
+        inverse_factor = np.linalg.inv(factor)
+    else:  # NumPy has no triangular inverse, which takes an eighth of the work
+        inverse_factor = np.ascontiguousarray(factor)
+        for one in inverse_factor.reshape(-1, size, size).mT:
+            lapack.dtrtri(one, overwrite_c=True)
+    return inverse_factor.mT @ inverse_factor, logdet
+
+
+def eigen(matrices: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues and eigenvectors; a matrix that is not finite counts as zero."""
+    matrices = np.where(np.isfinite(matrices), matrices, 0.0)
+    if matrices.shape[-1] == 1:
+        return matrices[..., 0], np.ones_like(matrices)
+    return np.linalg.eigh(matrices)
+
+
+def inverse_root(matrices: Floats, floor: float = 1e-6) -> Floats:
+    """R with RR′ the inverse, leaving out directions whose eigenvalue is below `floor`."""
+    values, vectors = eigen(matrices)
+    return vectors * np.where(values > floor, np.maximum(values, floor) ** -0.5, 0.0)[..., None, :]
+
+
+def _many_and_small(matrices: Floats, largest: int = 6) -> bool:
+    """Whether arithmetic across the stack beats one LAPACK call for each matrix."""
+    size = matrices.shape[-1]
+    return 0 < size <= largest and matrices.size > 24 * size**3
+
+
+def _stack_last(matrices: Floats) -> Floats:
+    size = matrices.shape[-1]
+    return matrices.reshape(int(np.prod(matrices.shape[:-2])), size, size).transpose(1, 2, 0).copy()
+
+
+def _stack_first(matrices: Floats, like: Floats) -> Floats:
+    return matrices.transpose(2, 0, 1).reshape(like.shape[:-2] + matrices.shape[:2])
+
+
+def _sweep(matrices: Floats) -> tuple[Floats, Floats]:
+    """Gauss–Jordan elimination on every matrix at once."""
+    swept = _stack_last(matrices)
+    logdet = np.zeros(swept.shape[-1])
+    for j in range(len(swept)):
+        logdet += np.log(swept[j, j])
+        reciprocal = 1 / swept[j, j]
+        row = swept[j] * reciprocal
+        swept -= swept[:, j, None] * row
+        swept[j] = swept[:, j] = row
+        swept[j, j] = -reciprocal
+    return _stack_first(-swept, matrices), logdet.reshape(matrices.shape[:-2])
+
+
+def whiten_by(matrices: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+    """log|M| and each row of `vectors` times the inverse of M's Cholesky factor. Both inputs are spent."""
+    if matrices.shape[-1] == 1:
+        return np.log(matrices[:, 0, 0]), vectors / np.sqrt(matrices)
+    pivots = np.empty(matrices.shape[:2])
+    for j, matrix in enumerate(matrices):  # transposed, they are in LAPACK's order and need no copy
+        factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+        vectors[j] = lapack.dtrtrs(factor, vectors[j].T, lower=True)[0].T
+        pivots[j] = np.nan if failed else factor.diagonal()
+    return 2 * np.log(pivots).sum(1), vectors
+
+
+# Up to about this many columns for each non-zero entry, a dense product is the faster one.
+DENSE_COLUMNS = 72
+DENSE_CELLS = 100_000
+
+
+class Scatter:
+    """The rows × size matrix Z with Z[i, targets[i, j]] = values[set, i, j]."""
+
+    def __init__(self, targets: Ints, values: Floats, size: int) -> None:
+        self.targets, self.values, self.size = targets, values, size
+        self.shared = len(values) == 1
+        # Values that differ among data sets are multiplied in first, leaving a matrix of ones.
+        entries = values[0] if self.shared else np.ones((targets.size, 1))
+        rows, width = entries.shape
+        self._matrix: Floats | sparse.csr_array
+        if rows * size <= DENSE_CELLS and (size <= DENSE_COLUMNS * width or rows * size < 20_000):
+            self._matrix = np.zeros((rows, size))
+            self._matrix[np.arange(rows)[:, None], targets.reshape(rows, width)] = entries
+        else:
+            starts = np.arange(rows + 1) * width
+            self._matrix = sparse.csr_array((entries.ravel(), targets.ravel(), starts), shape=(rows, size))
+        self._transposed = self._matrix.T
+        self._only_picks = self.shared and width == 1 and bool((entries == 1).all())
+
+    @classmethod
+    def indicators(cls, codes: Ints, size: int) -> Self:
+        """One column for each group."""
+        return cls(codes[:, None], np.ones((1, len(codes), 1)), size)
+
+    def take(self, sets: Sets) -> Self:
+        """The matrices of these data sets."""
+        if self.shared:
+            return self
+        part = copy.copy(self)
+        part.values = self.values[sets]
+        return part
+
+    def pairs(self, other: "Scatter", targets: Ints, size: int) -> "Scatter":
+        """The map from weights w to the entries of Z′·diag(w)·other; `targets` places each pair."""
+        values = self.values[..., :, None] * other.values[..., None, :]
+        rows = len(targets)
+        return Scatter(targets.reshape(rows, -1), values.reshape(len(values), rows, -1), size)
+
+    def collect(self, by_row: Floats) -> Floats:
+        """Z′t, for t of shape (sets, ..., rows)."""
+        if not self.shared:
+            values = self.values.reshape(len(self.values), *[1] * (by_row.ndim - 2), *self.targets.shape)
+            by_row = by_row[..., None] * values
+            by_row = by_row.reshape(*by_row.shape[:-2], self.targets.size)
+        flat = by_row.reshape(-1, by_row.shape[-1])
+        totals = (
+            flat @ self._matrix if isinstance(self._matrix, np.ndarray) else (self._transposed @ flat.T).T
+        )
+        return np.ascontiguousarray(totals).reshape(*by_row.shape[:-1], self.size)
+
+    def spread(self, by_column: Floats) -> Floats:
+        """Zu, for u of shape (sets, size)."""
+        if self._only_picks:
+            return by_column.take(self.targets[:, 0], axis=-1, mode="clip")
+        if self.shared and isinstance(self._matrix, np.ndarray):
+            return by_column @ self._transposed
+        return np.einsum("...ij,...ij->...i", by_column.take(self.targets, axis=-1, mode="clip"), self.values)
+
+
+class _OneThread:
+    """One BLAS thread while the solvers run, whose matrices are too small to share out.
+
+    NumPy and SciPy each keep a pool of threads that spin while they wait, so with both awake a fit can take
+    several times as long. The limit belongs to the process, where several fits may run at once, so they are
+    counted.
+    """
+
+    def __init__(self) -> None:
+        self._controller, self._lock, self._users = ThreadpoolController(), threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = cache(_OneThread)
