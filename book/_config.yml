@@ -28,6 +28,7 @@ sphinx:
     autodoc_member_order: bysource
     autodoc_preserve_defaults: true
     autodoc_typehints: none
+    copybutton_selector: div.highlight:not(.cell *) pre  # in a chapter, each would be a stop for the Tab key
     default_role: literal  # docstrings mark code with single backticks
     language: en
     html_copy_source: false
@@ -41,6 +42,8 @@ sphinx:
       search_bar_text: Search the course
       use_download_button: false
       use_fullscreen_button: false
+    mathjax3_config:  # or the Tab key stops at every formula
+      options: {menuOptions: {settings: {inTabOrder: false}}}
     myst_dmath_double_inline: true
     myst_heading_anchors: 4
     myst_linkify_fuzzy_links: false  # or sd.e and fit.py would be taken for addresses

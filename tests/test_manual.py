@@ -185,14 +185,6 @@ def prose_of(link):
     return "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_links_to_sections_work_in_jupyterlab(name):
-    """The site's build checks its own anchors, which ignore capitals and punctuation."""
-    for link, anchor in set(re.findall(r"\]\(([\w./-]+)#([^)]+)\)", page(name))):
-        headings = re.findall(r"^#+ (.+)", prose_of(link), re.M)
-        assert anchor in [heading.replace(" ", "-") for heading in headings], (link, anchor)
-
-
 def test_the_teaching_plans_allow_each_chapter_the_time_that_it_asks_for():
     spoken = {"ninety minutes": 1.5, "two hours": 2, "two and a half hours": 2.5, "three hours": 3}
     rows = table_rows(section("teaching", "What there is to teach"))

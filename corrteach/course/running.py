@@ -1,4 +1,4 @@
-"""Run a chapter from top to bottom, as the site and the tests do."""
+"""Run a chapter from top to bottom, as the site and the tests do, and run the tools that build the site."""
 
 import os
 import re
@@ -19,6 +19,21 @@ from corrteach.course.notebooks import read_notebook
 from corrteach.errors import InputError
 
 CELL_SECONDS = 900
+# What libraries say about this computer or about each other is no fault of a chapter: matplotlib's first
+# scan of the fonts, say, or a name that one library will drop and another still uses.
+_QUIET_LIBRARIES = """
+import logging, sysconfig, warnings
+
+logging.lastResort.setLevel(logging.ERROR)
+libraries, show = sysconfig.get_path("purelib"), warnings.showwarning
+
+def show_if_ours(message, category, filename, *rest):
+    is_foreign = filename.startswith(libraries) and "corrteach" not in filename.removeprefix(libraries)
+    if not is_foreign or issubclass(category, RuntimeWarning):
+        show(message, category, filename, *rest)
+
+warnings.showwarning = show_if_ours
+"""
 
 
 def run_chapter(path: Path, static: bool) -> NotebookNode:
@@ -41,6 +56,7 @@ def run_chapter(path: Path, static: bool) -> NotebookNode:
             record_timing=False,
             store_widget_state=False,
             coalesce_streams=True,
+            extra_arguments=[f"--IPKernelApp.exec_lines=exec({_QUIET_LIBRARIES!r}, {{}})"],
         )
         environment = os.environ | {"CORRTEACH_STATIC": str(int(static))}
         try:
@@ -53,6 +69,22 @@ def run_chapter(path: Path, static: bool) -> NotebookNode:
             if fault := _fault(output, private):
                 raise InputError(f"{path.name}, cell {number}, {fault}\nThe cell is:\n{cell.source}")
     return notebook
+
+
+def run_tool(product: str, arguments: list[str], folder: Path) -> None:
+    """Run Python in `folder`, and show what it printed only if it fails to make its `product`."""
+    result = subprocess.run(
+        [sys.executable, *arguments],
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        cwd=folder,
+        env=os.environ | {"PYTHONUTF8": "1", "NO_COLOR": "1"},
+    )
+    if result.returncode:
+        report = (result.stderr or result.stdout).replace(str(folder) + os.sep, "")
+        warnings = report.partition("Traceback (most recent call last)")[0].strip()
+        raise InputError(f"{product} did not build cleanly.\n{warnings or report}")
 
 
 def _fault(output: NotebookNode, private_folders: list[str]) -> str:

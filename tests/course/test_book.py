@@ -1,10 +1,13 @@
+import json
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from corrteach.course import materials
 from corrteach.course.book import MANIFEST, book_command, publish
+from corrteach.course.lite.build import FOR_COURSE, FOR_KERNEL, RUNTIME
 from corrteach.course.pages import Site
 from corrteach.course.running import run_chapter
 from corrteach.errors import InputError
@@ -28,14 +31,66 @@ def test_site_has_working_links_and_neither_solutions_nor_paths(tmp_path):
     ):
         assert expected in chapter
     for name in ("chapters/01_grouse.ipynb", "exercises/01_grouse.ipynb"):
-        assert f"_downloads/{name}" in chapter
-        assert Path("site/_downloads", name).read_bytes() == (materials.root() / name).read_bytes()
-    for page in [Path("site/index.html"), *Path("site").glob("[!_]*/*.html")]:
+        assert f"_downloads/{name}" in chapter and f"lite/lab/index.html?path={name}" in chapter
+        assert Path("site/_downloads", name).read_bytes() == Path("site/lite/files", name).read_bytes()
+    assert "YOUR CODE HERE" in Path("site/lite/files/exercises/01_grouse.ipynb").read_text("utf-8")
+    assert "cdn.jsdelivr.net/pyodide/v0.27.7" in Path("site/lite/jupyter-lite.json").read_text("utf-8")
+    for page in [Path("site/index.html"), *Path("site").glob("[bc]*/*.html")]:
         for link in re.findall(r'(?:href|src)="([^"#?:]+)["#?]', page.read_text("utf-8")):
             assert (page.parent / link).exists(), (page, link)
-    for file in filter(Path.is_file, Path("site").rglob("*")):
-        content = file.read_bytes()
-        assert not any(text.encode() in content for text in ("the_hidden_answer", str(tmp_path)))
+    for name, content in read_all("site").items():
+        assert not any(text.encode() in content for text in ("the_hidden_", str(tmp_path))), name
+    with zipfile.ZipFile("site/lite/packages.zip") as archive:
+        assert "corrteach/course/check.py" in archive.namelist()
+        assert not [name for name in archive.namelist() if name.endswith(".ipynb")]
+
+
+def read_all(folder):
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def test_building_one_page_into_a_site_keeps_the_rest(course):  # noqa: F811
+    book_command(Path("site"), only=["01", "own"], pyodide=write_pyodide())
+    before = read_all("site")
+    write_notebook(course / "chapters/01_grouse.ipynb", "# 1. Grouse", "1 / 0")  # so it must not be run
+    with (course / "book/own-data.md").open("a") as page:
+        page.write("\nAn afterthought.\n")
+    book_command(Path("site"), only=["own"])
+
+    after = read_all("site")
+    assert after.keys() == before.keys() and "lite/pyodide/scipy.whl" in after
+    assert after["chapters/01_grouse.html"] == before["chapters/01_grouse.html"]
+    assert b"afterthought" in after["book/own-data.html"]
+    for name in ("index.html", "book/own-data.html", "searchindex.js"):
+        assert b"chapters/01_grouse" in after[name]
+
+
+def write_pyodide(version="0.27.7", without=""):
+    """A folder laid out as Pyodide's is, whose files are empty."""
+    packages = {name: {"file_name": f"{name}.whl"} for name in FOR_KERNEL + FOR_COURSE}
+    files = dict.fromkeys([*RUNTIME, *(f"{name}.whl" for name in packages)], "")
+    files["pyodide-lock.json"] = json.dumps({"info": {"version": version}, "packages": packages})
+    files.pop(without, None)
+    return folder_of("pyodide", **files)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"without": "pyodide.asm.wasm"}, "has no pyodide.asm.wasm"),
+        ({"without": "scipy.whl"}, "lacks scipy"),
+        ({"version": "0.28.0"}, "holds Pyodide 0.28.0"),
+    ],
+)
+def test_a_pyodide_that_would_not_work_is_refused_before_the_build(fault, message):
+    with pytest.raises(InputError, match=f"{message}.*pyodide-0.27.7.tar.bz2"):
+        book_command(Path("site"), pyodide=write_pyodide(**fault))
+
+
+def test_an_exercise_without_its_master_is_not_published(course):  # noqa: F811
+    (course / "solutions/01_grouse.ipynb").unlink()
+    with pytest.raises(InputError, match="01_grouse.ipynb may hold answers"):
+        book_command(Path("site"))
 
 
 def test_a_broken_link_fails_the_build():
@@ -58,6 +113,7 @@ def test_a_preview_unlinks_the_pages_left_out():
     [
         ("1 / 0", "ZeroDivisionError"),
         ("import warnings; warnings.warn('careful')", "cell 2, gives a warning"),
+        ("import numpy; numpy.mean([]);", "gives a warning"),
         ("import os; print(os.path.abspath('data.csv'))", "shows a path"),
         ("display({'text/html': '<img src=\"a.png\">'}, raw=True)", "no alt text"),
         ("import matplotlib.pyplot as plt; plt.plot([1]);", "no alt text"),
@@ -68,6 +124,17 @@ def test_what_a_reader_should_not_meet_stops_a_chapter(code, message):
     write_notebook(chapter, "# 3. Faulty", code)
     with pytest.raises(InputError, match=f"(?s)03_faulty.*{message}"):
         run_chapter(chapter, static=True)
+
+
+def test_what_libraries_say_among_themselves_does_not_stop_a_chapter():
+    chapter = materials.folder("chapters") / "03_noisy.ipynb"
+    code = (
+        "import logging, warnings, matplotlib\n"
+        "logging.getLogger('matplotlib.font_manager').warning('Matplotlib is building the font cache')\n"
+        "warnings.warn_explicit('an old name', FutureWarning, matplotlib.__file__, 1)"
+    )
+    write_notebook(chapter, "# 3. Noisy", code)
+    assert run_chapter(chapter, static=True).cells[1].outputs == []
 
 
 def folder_of(name, **files):

@@ -1,0 +1,1 @@
+"""The course in a browser: a JupyterLite site, whose Python is Pyodide."""
