@@ -327,7 +327,9 @@ def _above(table: pd.DataFrame, significance: float) -> Any:
     """Whether each rate is above the significance level by more than chance."""
     tested = (table["n_sims"] - table["failed"]).to_numpy()
     rejected = np.rint(table["power"].fillna(0).to_numpy() * tested)
-    return special.bdtrc(rejected - 1, tested, significance) < BY_CHANCE
+    # The binomial knows nothing of the luck of a pooled null distribution, which the standard error includes.
+    clear = (table["power"] - significance > 2 * table["se"]).to_numpy()
+    return clear & (special.bdtrc(rejected - 1, tested, significance) < BY_CHANCE)
 
 
 def _grid(table: pd.DataFrame) -> list[str]:

@@ -139,3 +139,8 @@ def test_on_a_log_scale_one_draw_in_the_tail_shows(ax):
     ct.plot.null_distribution(ax, np.r_[np.linspace(0, 1, 4999), 10], 5, log=True)
     heights = ax.patches[1].get_data().values
     assert ax.get_yscale() == "log" and 0 < ax.get_ylim()[0] < heights.max()
+
+
+def test_a_rate_within_its_own_standard_errors_of_the_level_is_not_called_inflated(ax):
+    ct.plot.rejection_rates(ax, ct.power(study, 500, b1=0).assign(se=0.1), null=True)
+    assert ax.texts[1].get_text() == "20%"

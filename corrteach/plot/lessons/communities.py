@@ -112,7 +112,7 @@ def community(
         ax.tick_params(axis="x", labelrotation=90)
     if colourbar:
         key: dict[str, Any] = {"shrink": 0.8, "pad": 0.02}
-        cells = np.ma.asarray(image.get_array()).compressed()
+        cells: Floats = np.ma.asarray(image.get_array()).compressed()
         if image.get_clim() == (0, 1) and np.isin(cells, (0, 1)).all():  # absent or present
             key |= {"boundaries": [-0.5, 0.5, 1.5], "ticks": [0, 1], "shrink": 0.2, "aspect": 4}
         matrices.colour_bar(ax, image, value if isinstance(value, str) and value != title else "", **key)
