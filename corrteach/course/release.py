@@ -1,66 +1,25 @@
-"""Make the students' notebooks from the masters, with nbgrader's own preprocessors."""
+"""The `corrteach release` command: write the students' notebooks, and the files that they need."""
 
-import copy
-import hashlib
-import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import nbformat
 import typer
-from nbformat import NotebookNode
 
 from corrteach.course import materials
-from corrteach.course.notebooks import copy_file, files_used, notebooks_in, read_notebook
+from corrteach.course.handout import digest, refuse_mistyped_markers, student_version, without_hidden_tests
+from corrteach.course.notebooks import Json, copy_file, files_used, notebook_json, notebooks_in
 from corrteach.errors import InputError
-
-_MARKERS = ("# BEGIN SOLUTION", "# BEGIN HIDDEN TEST")
 
 SolutionsOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Your own folder of masters, in place of the course's.")
 ]
 
 
-def student_version(master: NotebookNode, name: str) -> NotebookNode:
-    """The master without its solutions, hidden tests and marking schemes."""
-    from nbgrader import preprocessors as steps  # slow to import
-    from nbgrader.nbgraderformat import MetadataValidator, ValidationError
-    from nbgrader.nbgraderformat.common import SchemaMismatchError
-
-    notebook = copy.deepcopy(master)
-    try:
-        MetadataValidator().validate_nb(notebook)
-        for step in (
-            steps.LockCells,
-            steps.ClearSolutions,
-            steps.ClearOutput,
-            steps.ClearHiddenTests,
-            steps.ClearMarkScheme,
-            steps.ComputeChecksums,
-        ):
-            notebook, _ = step().preprocess(notebook, {})
-    except (RuntimeError, ValueError, ValidationError, SchemaMismatchError) as error:
-        reason = str(error).splitlines()[0].rstrip(".")
-        raise InputError(f"{name} is not a valid master: {reason}.") from None
-    for cell in notebook.cells:
-        # nbgrader passes over a misspelt opening marker, which would hand out what follows it.
-        for line in cell.source.splitlines():
-            if line.lstrip().startswith("#") and any(mark in line.upper() for mark in _MARKERS):
-                raise InputError(
-                    f"{name} is not a valid master: write the marker {line.strip()!r} in capitals."
-                )
-    for cell in master.cells:
-        for region in ("SOLUTION", "HIDDEN TESTS"):
-            if cell.source.count(f"END {region}") > cell.source.count(f"BEGIN {region}"):
-                raise InputError(f"{name} is not a valid master: an END {region} has no BEGIN {region}.")
-    notebook.metadata.pop("widgets", None)  # saved widget state holds the solutions' pictures
-    notebook.metadata["corrteach"] = {"released": _digest(notebook)}
-    return notebook
-
-
-def release(solutions: Path, exercises: Path, names: Sequence[str] = ()) -> dict[Path, str]:
-    """Release the named masters, or all, and say of each: "written", "up to date" or "kept".
+def release(solutions: Path, exercises: Path, names: Sequence[str] = ()) -> tuple[dict[Path, str], list[str]]:
+    """Release the named masters, or all. Return "written", "up to date" or "kept" for each, and warnings.
 
     A notebook that has been edited since its release is someone's work, and is kept.
     """
@@ -70,13 +29,14 @@ def release(solutions: Path, exercises: Path, names: Sequence[str] = ()) -> dict
     chosen = [Path(name).name.removesuffix(".ipynb") for name in names] or list(masters)
     if unknown := [name for name in chosen if name not in masters]:
         raise InputError(f"{solutions} has no master {unknown[0]}. It has {', '.join(masters)}.")
-    versions = {
-        exercises / masters[name].name: student_version(read_notebook(masters[name]), masters[name].name)
-        for name in chosen
-    }
-    results = {}
-    for target, notebook in versions.items():
-        text = nbformat.writes(notebook) + "\n"
+    originals = {masters[name].name: notebook_json(masters[name]) for name in chosen}
+    versions = {name: student_version(master, name) for name, master in originals.items()}
+    for name, notebook in versions.items():
+        refuse_mistyped_markers(notebook, name)
+    results, warnings = {}, []
+    for name, notebook in versions.items():
+        target = exercises / name
+        text = nbformat.writes(nbformat.from_dict(notebook)) + "\n"
         if target.exists() and target.read_bytes().replace(b"\r\n", b"\n") == text.encode():
             results[target] = "up to date"
         elif target.exists() and not _is_untouched(target):
@@ -92,19 +52,32 @@ def release(solutions: Path, exercises: Path, names: Sequence[str] = ()) -> dict
                 results[destination] = "written"
             elif destination.read_bytes() != source.read_bytes():
                 results[destination] = "kept"
-    return results
+        warnings += _warnings(originals[name], solutions, target)
+    return results, warnings
 
 
-def _digest(notebook: NotebookNode) -> str:
-    return hashlib.sha256(json.dumps([cell.source for cell in notebook.cells]).encode()).hexdigest()[:16]
+def _warnings(master: Json, solutions: Path, target: Path) -> list[str]:
+    warnings = [
+        f"the solution of {target.name} reads {relative}, which the hand-out lacks. "
+        f"If students need it, copy it to {target.parent}."
+        for relative in sorted(files_used(without_hidden_tests(master), solutions))
+        if not (target.parent / relative).exists()
+    ]
+    for cell in master["cells"]:
+        for exercise in re.findall(r"check\.mark\(.(\w+)", cell["source"]):
+            if exercise != target.stem:
+                warnings.append(
+                    f"{target.name} has a cell that marks another exercise, {exercise}. Delete it."
+                )
+    return warnings
 
 
 def _is_untouched(path: Path) -> bool:
     try:
-        notebook = read_notebook(path)
+        notebook = notebook_json(path)
     except InputError:
         return False
-    return notebook.get("metadata", {}).get("corrteach") == {"released": _digest(notebook)}
+    return notebook["metadata"].get("corrteach", {}).get("released") == digest(notebook)
 
 
 def release_command(
@@ -119,9 +92,11 @@ def release_command(
 ) -> None:
     """Make the students' exercises from the masters. A notebook with work in it is never replaced."""
     solutions = solutions or materials.folder("solutions")
-    results = release(solutions, out or solutions.resolve().parent / "exercises", notebooks or ())
+    results, warnings = release(solutions, out or solutions.resolve().parent / "exercises", notebooks or ())
     for path, result in results.items():
         typer.echo(f"{result:<10}  {path}")
+    for warning in warnings:
+        typer.echo(f"Warning: {warning}", err=True)
     if kept := [path.name for path, result in results.items() if result == "kept"]:
         raise InputError(
             f"{', '.join(kept)}: changed since release, so not replaced. "

@@ -1,6 +1,6 @@
-"""Grade a class: one result for each student and exercise, several students at a time."""
+"""Grade a class: the attempts of each student at each exercise, several students at a time."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
@@ -8,13 +8,16 @@ from pathlib import Path
 
 import joblib
 import psutil
-from nbformat import NotebookNode
 
-from corrteach.course.grading.marks import Mark, mark_notebook
-from corrteach.course.grading.master import Master, recognise
-from corrteach.course.grading.runner import Limits, scratch_folder
-from corrteach.course.grading.submissions import Entry, Student
-from corrteach.course.notebooks import MAX_FILE_BYTES, files_used, read_notebook
+from corrteach.course.grading.marks import Mark
+from corrteach.course.grading.master import Master
+from corrteach.course.grading.recognition import recognise
+from corrteach.course.grading.record import Attempt
+from corrteach.course.grading.runner import Limits, mark_notebook, scratch_folder
+from corrteach.course.grading.students import Student
+from corrteach.course.grading.submissions import Entry
+from corrteach.course.handout import digest
+from corrteach.course.notebooks import MAX_FILE_BYTES, Json, files_used, notebook_json
 from corrteach.errors import InputError
 
 
@@ -23,53 +26,37 @@ class Version:
     """A notebook that a student handed in."""
 
     entry: Entry
-    notebook: NotebookNode
+    notebook: Json
 
     @property
     def is_a_master(self) -> bool:
         """Whether it is a copy of the solutions, as when a student hands in the whole course folder."""
-        return any("BEGIN HIDDEN TESTS" in cell.source for cell in self.notebook.cells)
+        return any("BEGIN HIDDEN TESTS" in cell["source"] for cell in self.notebook["cells"])
 
 
 @dataclass
 class Work:
     """A student's work on one exercise. It has no versions if nothing could be read."""
 
-    student: str
+    student: Student
     master: Master | None
     versions: list[Version] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-
-@dataclass(frozen=True)
-class Result:
-    """A row of the grades."""
-
-    student: str
-    master: Master | None
-    marks: list[Mark]
-    notes: list[str]
-
     @property
-    def notebook(self) -> str:
+    def exercise(self) -> str:
         return self.master.name if self.master else ""
 
-    @property
-    def score(self) -> float:
-        return _total(self.marks)
 
-    @property
-    def max_score(self) -> float:
-        return self.master.max_score if self.master else 0
+def not_run(master: Master | None, notes: list[str]) -> Attempt:
+    """An attempt with no points, for work that is missing or cannot be read."""
+    tests = master.tests if master else []
+    return Attempt([Mark(test.name, "", 0, test.points, "", "", test.extra) for test in tests], notes)
 
 
-def _total(marks: Sequence[Mark]) -> float:
-    return sum(mark.points for mark in marks)
-
-
-def sort_work(students: Sequence[Student], masters: Sequence[Master]) -> list[Work]:
+def sort_work(handed_in: Mapping[Student, list[Entry]], masters: Sequence[Master]) -> list[Work]:
     """Read everything handed in, and sort it by student and exercise. Every student has some."""
-    works = [work for student in students for work in _work_of(student, masters)]
+    works = [work for student, entries in handed_in.items() for work in _work_of(student, entries, masters)]
     set_for_class = {work.master.name: work.master for work in works if work.master and work.versions}
     candidates = list(set_for_class.values()) or masters
     for work in works:
@@ -78,20 +65,20 @@ def sort_work(students: Sequence[Student], masters: Sequence[Master]) -> list[Wo
     return works
 
 
-def _work_of(student: Student, masters: Sequence[Master]) -> list[Work]:
+def _work_of(student: Student, entries: list[Entry], masters: Sequence[Master]) -> list[Work]:
     works: dict[str, Work] = {}
     problems, unknown = [], []
 
     def work_on(master: Master) -> Work:
-        return works.setdefault(master.name, Work(student.name, master))
+        return works.setdefault(master.name, Work(student, master))
 
-    for entry in (entry for top in student.entries for entry in top.walk()):
+    for entry in (entry for top in entries for entry in top.walk()):
         if entry.problem:
             problems.append(entry.problem.rstrip("."))
         if not entry.is_notebook:
             continue
         try:
-            notebook = read_notebook(entry.path)
+            notebook = notebook_json(entry.path)
         except InputError as error:
             named = [master for master in masters if master.name in entry.name]
             (work_on(named[-1]).notes if named else problems).append(str(error).rstrip("."))
@@ -104,7 +91,7 @@ def _work_of(student: Student, masters: Sequence[Master]) -> list[Work]:
         more = f" and {len(unknown) - 3} more" if len(unknown) > 3 else ""
         problems.append(f"not one of the exercises: {', '.join(unknown[:3])}{more}")
     if not works:
-        return [Work(student.name, None, notes=problems or ["no notebook (.ipynb) was handed in"])]
+        return [Work(student, None, notes=problems or ["no notebook (.ipynb) was handed in"])]
     for work in works.values():
         work.notes += problems
         if own := [version for version in work.versions if not version.is_a_master]:
@@ -113,25 +100,23 @@ def _work_of(student: Student, masters: Sequence[Master]) -> list[Work]:
     return list(works.values())
 
 
-def grade_work(work: Work, limits: Limits) -> Result:
-    """Grade each version. The highest score counts: copying and unzipping leave dates unreliable."""
+def grade_work(work: Work, limits: Limits) -> list[Attempt]:
+    """Grade each version."""
     if work.master is None or not work.versions:
-        return Result(work.student, work.master, [], work.notes)
-    graded = []
-    for version in sorted(work.versions, key=lambda version: -version.entry.path.stat().st_mtime):
+        return [not_run(work.master, work.notes)]
+    attempts = []
+    for version in work.versions:
+        entry = version.entry
         marks, notes = mark_notebook(version.notebook, work.master, limits, _own_files(version))
-        graded.append((version, marks, notes))
-    version, marks, notes = max(graded, key=lambda it: (_total(it[1]), sum(mark.attempted for mark in it[1])))
-    if version.is_a_master:
-        notes = [f"{version.entry.label} holds hidden tests, so it is a copy of a master", *notes]
-    if others := [f"{it.entry.label} scored {_total(its):g}" for it, its, _ in graded if it is not version]:
-        reason = f"the highest scoring of {len(graded)} versions ({', '.join(others)})"
-        notes = [f"counted {version.entry.label}, {reason}", *notes]
-    return Result(work.student, work.master, marks, notes + work.notes)
+        if version.is_a_master:
+            notes.insert(0, f"{entry.label} holds hidden tests, so it is a copy of a master")
+        hashes = entry.digest(), digest(version.notebook), work.master.version
+        attempts.append(Attempt(marks, notes + work.notes, entry.label, *hashes))
+    return attempts
 
 
 def _own_files(version: Version) -> dict[Path, Path]:
-    files = files_used(version.notebook, version.entry.path.parent)
+    files = files_used(version.notebook, version.entry.path.parent, version.entry.renamed)
     return files if sum(path.stat().st_size for path in files.values()) <= MAX_FILE_BYTES else {}
 
 
@@ -140,7 +125,7 @@ def _is_compiled(module: str) -> bool:
     return bool(spec and spec.cached and Path(spec.cached).exists())
 
 
-def grade_all(works: Sequence[Work], limits: Limits) -> Generator[Result, None, None]:
+def grade_all(works: Sequence[Work], limits: Limits) -> Generator[tuple[Work, list[Attempt]], None, None]:
     """Yield the results as they finish. Closing the iterator stops every kernel."""
     jobs = max(1, min(joblib.cpu_count(), psutil.virtual_memory().available // limits.memory))
     with scratch_folder() as bytecode, ThreadPoolExecutor(jobs) as pool:
@@ -150,13 +135,13 @@ def grade_all(works: Sequence[Work], limits: Limits) -> Generator[Result, None, 
         futures = {pool.submit(grade_work, work, limits): work for work in works}
         try:
             for future in as_completed(futures):
+                work = futures[future]
                 try:
-                    yield future.result()
+                    yield work, future.result()
                 except InputError:
                     raise
                 except Exception as error:  # one strange submission must not cost the others their grades
-                    work = futures[future]
-                    yield Result(work.student, work.master, [], [f"could not be graded: {error!r}"])
+                    yield work, [not_run(work.master, [f"could not be graded: {error!r}"])]
         except BaseException:
             limits.cancel.set()
             pool.shutdown(cancel_futures=True)

@@ -1,16 +1,15 @@
 """What people read: a student's page, the same on the terminal, and the summary of a class."""
 
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from html import escape
+from itertools import chain
 from statistics import median
 
-from corrteach.course.grading.classroom import Result
-from corrteach.course.grading.marks import Mark
-from corrteach.course.grading.names import readable
-
-MAX_CODE_SHOWN = 10_000
+from corrteach.course.grading.marks import Mark, possible, total
+from corrteach.course.grading.record import Row
+from corrteach.course.grading.students import readable
 
 _STYLE = """
 body { font: 1rem/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 46rem;
@@ -29,22 +28,25 @@ summary { cursor: pointer; color: #555; }
 """
 
 
-def feedback_page(result: Result) -> str:
+def feedback_page(row: Row) -> str:
     """A page that stands alone, with the points, the hints and the answers that they refer to."""
-    sections = [_question(mark) for mark in result.marks]
-    if result.notes:
-        items = "".join(f"<li>{escape(note)}</li>" for note in result.notes)
+    cells = row.cells()
+    sections = [_question(mark) for mark in row.marks if row.best.file]
+    notes = row.notes + ["Your instructor has set this score."] * ("score" in row.typed)
+    if notes:
+        items = "".join(f"<li>{escape(note)}</li>" for note in notes)
         sections.append(f'<section class="notes"><h2>Notes on this submission</h2><ul>{items}</ul></section>')
     body = "\n".join(sections)
+    score = escape(f"{cells['score']} of {cells['max_score']} points") + _extra(row.marks)
     return f"""<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Feedback for {escape(result.student)}</title>
+<title>Feedback for {escape(row.label)}</title>
 <style>{_STYLE}</style>
-<h1>Feedback for {escape(result.student)}</h1>
-<p class="total">{escape(result.notebook or "No exercise")}: <strong>{_score(result)}</strong></p>
+<h1>Feedback for {escape(row.label)}</h1>
+<p class="total">{escape(row.exercise or "No exercise")}: <strong>{score}</strong></p>
 {body}
 </html>
 """
@@ -55,7 +57,7 @@ def _question(mark: Mark) -> str:
     parts = [f"<h2><span>{_with_code(mark.title)}</span><span>{_points(mark)}</span></h2>"]
     parts.append(f"<p>{_with_code(mark.hint or 'Correct.')}</p>")
     if mark.hint and mark.answer:
-        code = f"<summary>Your answer</summary><pre>{escape(mark.answer[:MAX_CODE_SHOWN])}</pre>"
+        code = f"<summary>Your answer</summary><pre>{escape(mark.answer)}</pre>"
         parts.append(f"<details open>{code}</details>")
     return f'<section class="{kind}">{"".join(parts)}</section>'
 
@@ -67,8 +69,13 @@ def _with_code(text: str) -> str:
     return "".join(f"<code>{piece}</code>" if index % 2 else piece for index, piece in enumerate(pieces))
 
 
-def _score(result: Result) -> str:
-    return f"{result.score:g} of {result.max_score:g} points"
+def _score(marks: Sequence[Mark]) -> str:
+    return f"{total(marks):g} of {possible(marks):g} points{_extra(marks)}"
+
+
+def _extra(marks: Sequence[Mark]) -> str:
+    most = possible(marks, extra=True)
+    return f", and {total(marks, extra=True):g} of {most:g} extra" if most else ""
 
 
 def _points(mark: Mark) -> str:
@@ -80,35 +87,38 @@ def _wrapped(text: str, indent: int) -> str:
     return textwrap.fill(text, 100, initial_indent=" " * indent, subsequent_indent=" " * indent)
 
 
-def student_report(result: Result) -> str:
+def report(title: str, marks: Sequence[Mark], notes: Sequence[str] = ()) -> str:
     """The points and hints, for someone checking their own work."""
-    lines = [f"{result.notebook or result.student}: {_score(result)}"]
-    for mark in result.marks:
-        lines.append(f"  {_points(mark):>7}  {mark.title}")
+    lines = [f"{title}: {_score(marks)}"]
+    for mark in marks:
+        if mark.title:
+            lines.append(f"  {_points(mark):>7}  {mark.title}")
         if mark.hint:
             lines.append(_wrapped(mark.hint, 11))
-    return "\n".join(lines + [_wrapped(f"Note: {note}", 2) for note in result.notes])
+    return "\n".join(lines + [_wrapped(f"Note: {note}", 2) for note in notes])
 
 
-def class_summary(results: Sequence[Result]) -> str:
+def class_summary(rows: Sequence[Row]) -> str:
     """For each exercise, its questions from hardest to easiest; then the rows that have a note."""
     lines = []
-    for notebook in sorted({result.notebook for result in results if result.marks}):
-        graded = [result for result in results if result.notebook == notebook and result.marks]
-        scores = [result.score for result in graded]
+    for exercise in sorted({row.exercise for row in rows if row.best.file}):
+        graded = [row.marks for row in rows if row.exercise == exercise and row.best.file]
+        scores = [total(marks) for marks in graded]
         lines += [
-            f"{notebook}: {len(graded)} graded, median {median(scores):g} of {graded[0].max_score:g} points "
+            f"{exercise}: {len(graded)} graded, median {median(scores):g} of {possible(graded[0]):g} points "
             f"(from {min(scores):g} to {max(scores):g})",
             "  right  wrong  blank  question, hardest first",
         ]
-        questions = zip(*(result.marks for result in graded), strict=True)
-        for marks in sorted(questions, key=lambda marks: sum(not mark.hint for mark in marks)):
+        questions = defaultdict(list)
+        for mark in chain(*graded):
+            questions[mark.question].append(mark)
+        for marks in sorted(questions.values(), key=lambda marks: sum(not mark.hint for mark in marks)):
             wrong = Counter(mark.hint for mark in marks if mark.hint and mark.attempted)
             right, blank = sum(not mark.hint for mark in marks), sum(not mark.attempted for mark in marks)
             lines.append(f"  {right:>5}  {wrong.total():>5}  {blank:>5}  {marks[0].title}")
             lines += [_wrapped(f"{n} were told: {hint}", 25) for hint, n in wrong.most_common(1) if n > 1]
         lines.append("")
-    if noted := sorted((result for result in results if result.notes), key=lambda result: result.student):
+    if noted := sorted((row for row in rows if row.notes), key=lambda row: row.label):
         lines.append("To look at:")
-        lines += [readable(f"  {it.student} ({_score(it)}): {'; '.join(it.notes)}") for it in noted]
+        lines += [readable(f"  {row.label} ({_score(row.marks)}): {'; '.join(row.notes)}") for row in noted]
     return "\n".join(lines).rstrip()

@@ -57,7 +57,8 @@ def _run(shell: InteractiveShell, code: str, hidden: bool) -> dict[str, Any]:
         pyplot.close("all")
     if not result.success:
         error = result.error_before_exec or result.error_in_exec
-        return {"error": type(error).__name__, "message": "" if hidden else str(error)[:MAX_MESSAGE]}
+        kind = AssertionError if isinstance(error, AssertionError) else type(error)
+        return {"error": kind.__name__, "message": "" if hidden else str(error)[:MAX_MESSAGE]}
     is_number = isinstance(result.result, numbers.Real) and not isinstance(result.result, bool)
     return {"value": float(result.result) if is_number and abs(result.result) < 1e9 else None}
 

@@ -1,21 +1,40 @@
 """From what happened to each cell, to points and hints."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-
-from nbformat import NotebookNode
 
 from corrteach.course.check import NOT_ANSWERED
 from corrteach.course.grading.master import Cell, Master
-from corrteach.course.grading.plan import Step, plan
-from corrteach.course.grading.runner import Limits, Outcome, run
+from corrteach.course.grading.plan import Step
 
+MAX_CODE_KEPT = 10_000
 HIDDEN_HINT = (
     "The check in your notebook passes, but a hidden check with other inputs does not. "
     "Does your answer work for any input, and not just the example?"
 )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What happened to one step."""
+
+    error: str = ""
+    """The name of the exception that it raised."""
+    message: str = ""
+    value: float | None = None
+    """The number that it ended with: nbgrader's way to give part of a test's points."""
+    stopped: str = ""
+    """Why it did not finish, as in "the cell ..."."""
+    hidden: bool = False
+    """Whether it got as far as the hidden part of a test."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.error and not self.stopped
+
+    @property
+    def is_unanswered(self) -> bool:
+        return self.message.startswith(NOT_ANSWERED) or "`raise NotImplementedError()`" in self.message
 
 
 @dataclass(frozen=True)
@@ -28,30 +47,22 @@ class Mark:
     max_points: float
     hint: str
     answer: str
-    """The student's code."""
+    """The student's code, if it failed."""
+    extra: bool = False
 
     @property
     def attempted(self) -> bool:
         return not self.hint.startswith(NOT_ANSWERED)
 
 
-def mark_notebook(
-    notebook: NotebookNode, master: Master, limits: Limits, files: Mapping[Path, Path] | None = None
-) -> tuple[list[Mark], list[str]]:
-    """Run a notebook, with the student's own ``files``. Return its marks, and notes on anything odd."""
-    steps = plan(notebook, master)
-    outcomes = run(steps, {**(files or {}), **master.files}, limits)
-    marks = [mark(test, master, steps, outcomes) for test in master.tests]
-    notes = [f"{_place(step)} {outcomes[step].stopped}" for step in steps if outcomes[step].stopped]
-    notes += [f"{_place(step)} asked for input()" for step in steps if outcomes[step].error == "EOFError"]
-    notes += [
-        f"{_place(step)} failed with {outcomes[step].error}"
-        for step in steps
-        if step.role == "setup" and outcomes[step].error
-    ]
-    copies = Counter(step.cell.name for step in steps if step.cell and step.role == "answer")
-    notes += [f"{count} copies of {name} ran, top to bottom" for name, count in copies.items() if count > 1]
-    return marks, notes if len(notes) <= 8 else [*notes[:7], f"{len(notes) - 7} more like these"]
+def total(marks: Sequence[Mark], extra: bool = False) -> float:
+    """The score, or else the points for the extra tasks."""
+    return sum(mark.points for mark in marks if mark.extra == extra)
+
+
+def possible(marks: Sequence[Mark], extra: bool = False) -> float:
+    """The most that ``total`` could be."""
+    return sum(mark.max_points for mark in marks if mark.extra == extra)
 
 
 def mark(test: Cell, master: Master, steps: Sequence[Step], outcomes: Mapping[Step, Outcome]) -> Mark:
@@ -67,7 +78,15 @@ def mark(test: Cell, master: Master, steps: Sequence[Step], outcomes: Mapping[St
     else:
         points, hint = test.points, ""
     code = "\n\n".join(step.code for step in answers if not step.is_blank)
-    return Mark(test.name, master.title(test), points, test.points, hint, code)
+    return Mark(
+        test.name,
+        master.title(test),
+        points,
+        test.points,
+        hint,
+        code[:MAX_CODE_KEPT] if hint else "",
+        test.extra,
+    )
 
 
 def _hint(test: Outcome, answers: Sequence[Step], outcomes: Mapping[Step, Outcome]) -> str:
@@ -78,7 +97,7 @@ def _hint(test: Outcome, answers: Sequence[Step], outcomes: Mapping[Step, Outcom
     if test.hidden and not test.stopped:
         raised = "" if test.error == "AssertionError" else f" It ended with {test.error}."
         return " ".join([*causes, HIDDEN_HINT + raised])
-    if test.error == "AssertionError" and not (causes and test.message.startswith(NOT_ANSWERED)):
+    if test.error == "AssertionError" and not (causes and test.is_unanswered):
         return " ".join([*causes, test.message or "The check in your notebook fails. Run it to see where."])
     return " ".join(causes) or _failure("The check of your answer", test)
 
@@ -91,9 +110,3 @@ def _failure(subject: str, outcome: Outcome) -> str:
     if outcome.error == "EOFError":
         return f"{subject} waited for input(), and nobody types during grading. Put the value in the code."
     return f"{subject} ended with {outcome.error}: {outcome.message}".rstrip(": .") + "."
-
-
-def _place(step: Step) -> str:
-    if step.cell and step.role != "free":
-        return step.cell.name
-    return f"cell {step.position}" if step.position else "a given cell"

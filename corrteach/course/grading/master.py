@@ -1,15 +1,13 @@
-"""A master notebook, and how to tell that a submission was made from it."""
+"""A master notebook: its questions, and which of its cells a student's cell is."""
 
+import hashlib
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from nbformat import NotebookNode
-
-from corrteach.course.notebooks import files_used, notebooks_in, read_notebook
-from corrteach.course.release import student_version
+from corrteach.course.handout import digest, labels, student_version
+from corrteach.course.notebooks import Json, files_used, notebook_json, notebooks_in
 from corrteach.errors import InputError
 
 Role = Literal["text", "setup", "free", "answer", "test"]
@@ -29,6 +27,10 @@ class Cell:
     """The source as the student received it."""
     heading: str
     points: float
+    extra: bool
+    """Whether it is tagged "extra": its points are then kept apart from the score."""
+    is_study: bool
+    """Whether it is tagged "study": its question may then run for much longer."""
 
     @property
     def hidden(self) -> str:
@@ -50,6 +52,16 @@ class Master:
     files: dict[Path, Path]
     manual_points: float
     """Points that nbgrader would leave for a person to award. They are not part of the score."""
+    released: str
+    """The digest of the students' copy."""
+
+    @property
+    def version(self) -> str:
+        """Changes when anything that could change a mark does."""
+        code = [
+            (cell.name, cell.source, cell.points, cell.extra) for cell in self.cells if cell.role != "text"
+        ]
+        return fingerprint(repr(code).encode(), self.files)
 
     @property
     def tests(self) -> list[Cell]:
@@ -57,7 +69,7 @@ class Master:
 
     @property
     def max_score(self) -> float:
-        return sum(test.points for test in self.tests)
+        return sum(test.points for test in self.tests if not test.extra)
 
     def answers_to(self, test: Cell) -> list[Cell]:
         """The last run of answer cells before a test."""
@@ -75,42 +87,34 @@ class Master:
             return test.heading
         return f"{test.heading} ({test.name})" if test.heading else test.name
 
-    def original_of(self, cell: NotebookNode) -> Cell | None:
+    def original_of(self, cell: Json) -> Cell | None:
         """The master's cell that a student's cell is, or is a copy of."""
-        if labelled := self._labelled(cell):
+        if labelled := self.labelled(cell):
             return labelled
-        source = squeezed(cell.source)
+        source = squeezed(cell["source"])
         same = [own for own in self.cells if source in (squeezed(own.released), squeezed(own.source))]
         return same[0] if source and len(same) == 1 else None
 
-    def _labelled(self, cell: NotebookNode) -> Cell | None:
-        metadata = cell.metadata if isinstance(cell.metadata, dict) else {}
-        marks = metadata.get("nbgrader")
-        grade_id = marks.get("grade_id") if isinstance(marks, dict) else None
-        for label in (grade_id, cell.get("id"), metadata.get("id")):  # Colab moves the id into the metadata
+    def labelled(self, cell: Json) -> Cell | None:
+        """The master's cell whose label a student's cell has. Colab moves the id into the metadata."""
+        for label in (labels(cell).get("grade_id"), cell.get("id"), cell["metadata"].get("id")):
             for own in self.cells:
                 if label and label in (own.name, own.id):
                     return own
         return None
 
-    def evidence(self, notebook: NotebookNode) -> int:
-        """How much of this master is in a notebook; 0 if too little to call it this exercise."""
-        sources = {squeezed(cell.source) for cell in notebook.cells}
-        defined = set().union(*(names_defined(c.source) for c in notebook.cells if c.cell_type == "code"))
-        labels = {own for cell in notebook.cells if (own := self._labelled(cell))}
-        labelled = sum(cell.role in ("answer", "test") for cell in labels)
-        same = [cell for cell in self.cells if cell.released.strip() and squeezed(cell.released) in sources]
-        text = sum(cell.role == "text" for cell in same)
-        tests = sum(cell.role == "test" for cell in same)
-        answered = sum(bool(self.names_asked(test) & defined) for test in self.tests)
-        # Labels alone are not enough, since any two assignments may both have a "q1".
-        enough = (labelled and (text or answered)) or tests or 2 * answered > len(self.tests)
-        return labelled + text + tests + answered if enough else 0
-
     def names_asked(self, test: Cell) -> set[str]:
         """The variables and functions that a test expects of the student."""
         defined = set().union(*(names_defined(answer.source) for answer in self.answers_to(test)))
         return defined & set(re.findall(r"\w+", test.source))
+
+
+def fingerprint(content: bytes, files: dict[Path, Path]) -> str:
+    """A hash of a notebook with the files that it uses."""
+    total = hashlib.sha256(content)
+    for _, path in sorted(files.items()):
+        total.update(path.read_bytes())
+    return total.hexdigest()[:16]
 
 
 def squeezed(source: str) -> str:
@@ -126,15 +130,16 @@ def names_defined(source: str) -> set[str]:
 
 def read_master(path: Path) -> Master:
     """Read one master."""
-    notebook = read_notebook(path)
+    notebook = notebook_json(path)
+    handout = student_version(notebook, path.name)
     cells: list[Cell] = []
     heading, manual_points = "", 0.0
-    for cell, released in zip(notebook.cells, student_version(notebook, path.name).cells, strict=True):
-        marks = cell.metadata.get("nbgrader", {})
+    for cell, released in zip(notebook["cells"], handout["cells"], strict=True):
+        marks = labels(cell)
         role: Role
-        if cell.cell_type != "code":
+        if cell["cell_type"] != "code":
             role = "text"
-            heading = (re.findall(r"(?m)^#+ +(.+)", released.source) or [heading])[-1].strip()
+            heading = (re.findall(r"(?m)^#+ +(.+)", released["source"]) or [heading])[-1].strip()
         elif marks.get("solution"):
             role = "answer"
         elif marks.get("grade"):
@@ -144,8 +149,21 @@ def read_master(path: Path) -> Master:
         points = float(marks.get("points", 0))
         manual_points += points * (role != "test")
         name = marks.get("grade_id") or cell.get("id") or f"cell-{len(cells) + 1}"
-        cells.append(Cell(role, name, cell.get("id"), cell.source, released.source, heading, points))
-    return Master(path.stem, tuple(cells), files_used(notebook, path.parent), manual_points)
+        extra, is_study = (tag in cell["metadata"].get("tags", ()) for tag in ("extra", "study"))
+        cells.append(
+            Cell(
+                role,
+                name,
+                cell.get("id"),
+                cell["source"],
+                released["source"],
+                heading,
+                points,
+                extra,
+                is_study,
+            )
+        )
+    return Master(path.stem, tuple(cells), files_used(notebook, path.parent), manual_points, digest(handout))
 
 
 def read_masters(folder: Path) -> list[Master]:
@@ -156,9 +174,3 @@ def read_masters(folder: Path) -> list[Master]:
             f"No notebook in {folder} has a test cell. Mark one as nbgrader's 'Autograder tests'."
         )
     return masters
-
-
-def recognise(notebook: NotebookNode, masters: Sequence[Master]) -> Master | None:
-    """The master that a notebook was made from, judged by its contents alone."""
-    evidence = [master.evidence(notebook) for master in masters]
-    return masters[evidence.index(max(evidence))] if any(evidence) else None

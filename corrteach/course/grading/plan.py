@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from nbformat import NotebookNode
-
 from corrteach.course.grading.master import Cell, Master, names_defined, squeezed
+from corrteach.course.notebooks import Json
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +28,7 @@ class Step:
         )
 
 
-def plan(notebook: NotebookNode, master: Master) -> list[Step]:
+def plan(notebook: Json, master: Master) -> list[Step]:
     """The steps of "Restart and Run All", with each locked cell present once, as the master has it."""
     steps = _without_copies(_student_steps(notebook, master))
     previous = -1
@@ -47,14 +46,14 @@ def plan(notebook: NotebookNode, master: Master) -> list[Step]:
     return steps
 
 
-def _student_steps(notebook: NotebookNode, master: Master) -> list[Step]:
+def _student_steps(notebook: Json, master: Master) -> list[Step]:
     """The student's code cells, each with the master's cell that it came from."""
     steps = []
-    for position, cell in enumerate(notebook.cells, start=1):
-        if cell.cell_type == "code" and cell.source.strip():
+    for position, cell in enumerate(notebook["cells"], start=1):
+        if cell["cell_type"] == "code" and cell["source"].strip():
             original = master.original_of(cell)
             steps.append(
-                Step(cell.source, original if original and original.role != "text" else None, position)
+                Step(cell["source"], original if original and original.role != "text" else None, position)
             )
     # An answer that has lost its label is known by what it defines.
     for test in master.tests:

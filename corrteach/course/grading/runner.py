@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,12 +22,18 @@ from typing import Any
 
 import psutil
 
-from corrteach.course.grading.plan import Step
-from corrteach.course.notebooks import copy_file
+from corrteach.course.check import ALLOWED_SECONDS, STUDY_FACTOR
+from corrteach.course.grading.marks import Mark, Outcome, mark
+from corrteach.course.grading.master import Master
+from corrteach.course.grading.plan import Step, plan
+from corrteach.course.notebooks import Json, copy_file
 from corrteach.errors import InputError
 
 STARTUP_SECONDS = 120
 """For the kernel to start, and for a set-up cell's imports, however short the limit on other cells."""
+
+IDLE_SHARE = 0.01
+"""A cell that gets less of a processor than this is waiting for something, not working."""
 
 MAX_SCRATCH_STOPS = 3
 """After this many runaway scratch cells the rest are left out, so one notebook cannot hold up a class."""
@@ -47,8 +54,8 @@ _ENVIRONMENT = dict.fromkeys(_THREADS, "1") | {
 class Limits:
     """What one submission may use."""
 
-    seconds: float = 30
-    """For each cell."""
+    seconds: float = ALLOWED_SECONDS
+    """Processor time for each cell, so that a busy machine gives the same marks as an idle one."""
     memory: int = 2 * 10**9
     """Bytes, for the kernel and the processes that it starts."""
     cancel: threading.Event = field(default_factory=threading.Event)
@@ -56,24 +63,10 @@ class Limits:
     bytecode: Path | None = None
     """A folder in which the kernels share what they compile."""
 
-
-@dataclass(frozen=True)
-class Outcome:
-    """What happened to one step."""
-
-    error: str = ""
-    """The name of the exception that it raised."""
-    message: str = ""
-    value: float | None = None
-    """The number that it ended with: nbgrader's way to give part of a test's points."""
-    stopped: str = ""
-    """Why it did not finish, as in "the cell ..."."""
-    hidden: bool = False
-    """Whether it got as far as the hidden part of a test."""
-
     @property
-    def passed(self) -> bool:
-        return not self.error and not self.stopped
+    def patience(self) -> float:
+        """Seconds by the clock after which a cell that does no work is stopped."""
+        return min(max(10 * self.seconds, 10), 300)
 
 
 class Cancelled(Exception):
@@ -137,19 +130,35 @@ class _Kernel:
                 total += process.memory_info().rss
         return total
 
-    def reply(self, deadline: float) -> dict[str, Any]:
-        """Wait for the next reply, watching the limits."""
+    def work(self) -> float:
+        """Seconds of processor time so far, with those of the processes that it has started."""
+        total = 0.0
+        for process in self._family():
+            with contextlib.suppress(psutil.Error):
+                used = process.cpu_times()
+                total += used.user + used.system + used.children_user + used.children_system
+        return total
+
+    def reply(self, seconds: float, patience: float) -> dict[str, Any]:
+        """Wait for the next reply, for ``seconds`` of work or until it has idled for ``patience``."""
+        start = last_work = self.work()
+        last_time = time.monotonic()
         while True:
             if self.limits.cancel.is_set():
                 raise Cancelled
             with contextlib.suppress(queue.Empty, ValueError):
-                return dict(json.loads(self.replies.get(timeout=0.05)))
+                return dict(json.loads(self.replies.get(timeout=0.1)))
             if self.process.poll() is not None:
                 raise _Stopped("crashed the kernel")
             if self.memory() > self.limits.memory:
                 raise _OutOfMemory(f"used more than {self.limits.memory / 1e9:g} GB of memory")
-            if time.monotonic() > deadline:
-                raise _Stopped(f"ran past the time limit of {self.limits.seconds:g} s")
+            work = self.work()
+            if work - start > seconds:
+                raise _Stopped(f"ran past the time limit of {seconds:g} s")
+            if work - last_work > IDLE_SHARE * patience:
+                last_work, last_time = work, time.monotonic()
+            elif time.monotonic() - last_time > patience:
+                raise _Stopped(f"waited for {patience:g} s, and did nothing")
 
     def run(self, code: str, seconds: float, hidden: bool = False) -> Outcome:
         """Run some code."""
@@ -157,7 +166,7 @@ class _Kernel:
         with contextlib.suppress(OSError):  # waiting for the reply will find the kernel dead
             self.process.stdin.write(json.dumps({"code": code, "hidden": hidden}).encode() + b"\n")
             self.process.stdin.flush()
-        return Outcome(**self.reply(time.monotonic() + seconds), hidden=hidden)
+        return Outcome(**self.reply(seconds, self.limits.patience), hidden=hidden)
 
     def close(self) -> None:
         """End the kernel and whatever it started."""
@@ -180,13 +189,38 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
+def mark_notebook(
+    notebook: Json, master: Master, limits: Limits, files: Mapping[Path, Path] | None = None
+) -> tuple[list[Mark], list[str]]:
+    """Run a notebook, with the student's own ``files``. Return its marks, and notes on anything odd."""
+    steps = plan(notebook, master)
+    outcomes = run(steps, {**(files or {}), **master.files}, limits)
+    marks = [mark(test, master, steps, outcomes) for test in master.tests]
+    notes = [f"{_place(step)} {outcomes[step].stopped}" for step in steps if outcomes[step].stopped]
+    notes += [f"{_place(step)} asked for input()" for step in steps if outcomes[step].error == "EOFError"]
+    notes += [
+        f"{_place(step)} failed with {outcomes[step].error}"
+        for step in steps
+        if step.role == "setup" and outcomes[step].error
+    ]
+    copies = Counter(step.cell.name for step in steps if step.cell and step.role == "answer")
+    notes += [f"{count} copies of {name} ran, top to bottom" for name, count in copies.items() if count > 1]
+    return marks, notes if len(notes) <= 8 else [*notes[:7], f"{len(notes) - 7} more like these"]
+
+
+def _place(step: Step) -> str:
+    if step.cell and step.role != "free":
+        return step.cell.name
+    return f"cell {step.position}" if step.position else "a given cell"
+
+
 def run(steps: Sequence[Step], files: Mapping[Path, Path], limits: Limits) -> dict[Step, Outcome]:
     """Run the steps in a scratch folder that holds copies of ``files``. Every step gets an outcome."""
     outcomes: dict[Step, Outcome] = {}
-    remaining = list(steps)
+    remaining, in_study = list(steps), _in_study(steps)
     while any(step not in outcomes for step in remaining):
         with scratch_folder() as scratch, contextlib.closing(_Kernel(scratch, files, limits)) as kernel:
-            culprit = _run_until_stopped(kernel, remaining, outcomes)
+            culprit = _run_until_stopped(kernel, remaining, in_study, outcomes)
         if culprit:
             remaining.remove(culprit)
         stops = sum(step.role == "scratch" and bool(it.stopped) for step, it in outcomes.items())
@@ -198,17 +232,39 @@ def run(steps: Sequence[Step], files: Mapping[Path, Path], limits: Limits) -> di
     return outcomes
 
 
-def _run_until_stopped(kernel: _Kernel, steps: Sequence[Step], outcomes: dict[Step, Outcome]) -> Step | None:
+def _in_study(steps: Sequence[Step]) -> set[Step]:
+    """The tests tagged "study", the cells that lead up to them, and those that then try the answer out."""
+    found: set[Step] = set()
+    waiting, follows_study = [], False
+    for step in steps:
+        waiting.append(step)
+        if step.cell and step.role == "test":
+            follows_study = step.cell.is_study
+            found.update(waiting * follows_study)
+            waiting = []
+        elif step.role == "answer":
+            follows_study = False
+        elif follows_study:
+            found.add(step)
+    return found
+
+
+def _run_until_stopped(
+    kernel: _Kernel, steps: Sequence[Step], in_study: set[Step], outcomes: dict[Step, Outcome]
+) -> Step | None:
     """Record outcomes until a step has to be stopped, and return the step to blame."""
     try:
-        kernel.reply(time.monotonic() + STARTUP_SECONDS)
+        kernel.reply(STARTUP_SECONDS, STARTUP_SECONDS)
     except _Stopped:
         raise InputError(
             f"Python could not start a kernel. Check that {sys.executable} can import IPython."
         ) from None
     held, hoarder = kernel.memory(), None
     for step in steps:
-        seconds = max(kernel.limits.seconds, STARTUP_SECONDS * (step.role == "setup"))
+        if step.role == "test" and step in outcomes and step in in_study:
+            continue  # it has its mark, and would take long to replay
+        seconds = kernel.limits.seconds * (STUDY_FACTOR if step in in_study else 1)
+        seconds = max(seconds, STARTUP_SECONDS * (step.role == "setup"))
         hidden = False
         try:
             outcome = kernel.run(step.code, seconds)

@@ -1,18 +1,29 @@
 """Who handed in what: files, folders and zip files, sorted by student."""
 
+import contextlib
+import hashlib
+import lzma
 import os
 import re
 import shutil
 import tempfile
-import time
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from corrteach.course.grading import names
+from corrteach.course.grading.students import (
+    NOTEBOOK_ENDING,
+    Student,
+    could_be_anyones,
+    from_platforms,
+    is_section,
+    readable,
+    stem,
+    without_exercise,
+)
 from corrteach.errors import InputError
 
 MAX_UNPACKED_BYTES = 2 * 10**9
@@ -32,25 +43,35 @@ class Entry:
     """Where it is, as the instructor would find it."""
     children: list["Entry"] | None = None
     problem: str = ""
+    renamed: dict[str, Path] = field(default_factory=dict)
+    """The files that came with it through a platform, by the names that the student gave them."""
 
     @property
     def name(self) -> str:
-        return self.path.name
+        return stem(self.path.name)
 
     @property
     def is_notebook(self) -> bool:
-        return self.children is None and bool(names.NOTEBOOK_ENDING.search(self.name))
+        return self.children is None and bool(NOTEBOOK_ENDING.search(self.path.name))
+
+    @property
+    def work(self) -> list["Entry"]:
+        """What it holds that has a notebook in it, or may have had."""
+        return [
+            it for it in self.children or () if any(part.is_notebook or part.problem for part in it.walk())
+        ]
 
     def walk(self) -> list["Entry"]:
         return [self, *(entry for child in self.children or () for entry in child.walk())]
 
-
-@dataclass
-class Student:
-    """One student, and everything that they handed in."""
-
-    name: str
-    entries: list[Entry] = field(default_factory=list)
+    def digest(self) -> str:
+        """A hash of the notebook, or of those inside."""
+        total = hashlib.sha256()
+        for entry in self.walk():
+            if entry.is_notebook and os.access(entry.path, os.R_OK):
+                with entry.path.open("rb") as file:
+                    total.update(hashlib.file_digest(file, "sha256").digest())
+        return total.hexdigest()[:16]
 
 
 @dataclass
@@ -62,31 +83,32 @@ class _Allowance:
 class Collector:
     """Finds the students in some paths. Zip files are unpacked into ``scratch``."""
 
-    def __init__(self, exercises: Sequence[str], scratch: Path, out: Path) -> None:
+    def __init__(
+        self, exercises: Sequence[str], scratch: Path, out: Path, known: Collection[Student] = ()
+    ) -> None:
         self.exercises, self.scratch, self.out = exercises, scratch, out.resolve()
+        self.known = {word for student in known for word in (student.key, student.name, student.id) if word}
         self.skipped: list[str] = []
         """Files that are no notebook and no student's."""
-        self._found: dict[tuple[str, str], list[tuple[str, Entry]]] = defaultdict(list)
+        self._found: dict[str, tuple[Student, list[Entry]]] = {}
 
-    def collect(self, paths: Sequence[Path]) -> list[Student]:
-        """The students, in order of name."""
+    def collect(self, paths: Sequence[Path]) -> dict[Student, list[Entry]]:
+        """Each student, with all that they handed in."""
         if missing := [path for path in paths if not path.exists()]:
             raise InputError(f"There is no file or folder {missing[0]}.")
+        given = defaultdict(list)
         for path in dict.fromkeys(Path(os.path.abspath(path)) for path in paths):
-            entry = self._read(path, names.readable(path.name) if path.is_file() or len(paths) > 1 else "")
+            entry = self._read(path, readable(path.name) if path.is_file() or len(paths) > 1 else "")
             if entry.problem and len(paths) == 1:
                 raise InputError(entry.problem)
-            if entry.children is None:
-                self._add_given_file(entry)
-            elif self._is_one_students(entry, alone=len(paths) == 1):
-                self._add(entry, self._person(entry) or self._owner(path), origin=self._owner(path.parent))
-            else:
-                self._add_class(entry, origin=self._owner(path))
-        students = self._students()
-        files = [entry for student in students for top in student.entries for entry in top.walk()]
+            given[path.parent].append(entry)
+        for parent, entries in given.items():
+            for entry in self._add_from_platforms(entries):
+                self._add_given(entry, parent, alone=len(paths) == 1)
+        files = [entry for _, entries in self._found.values() for top in entries for entry in top.walk()]
         if not any(entry.is_notebook or entry.problem for entry in files):
             raise InputError(f"Found no notebook (.ipynb) in {', '.join(map(str, paths))}.")
-        return students
+        return dict(sorted(self._found.values(), key=lambda found: found[0].name))
 
     def _read(self, path: Path, label: str, allowance: _Allowance | None = None, depth: int = 0) -> Entry:
         entry, folder = Entry(path, label), path
@@ -100,7 +122,7 @@ class Collector:
                 _unpack(path, folder, allowance)
             if folder.is_dir():
                 entry.children = [
-                    self._read(child, f"{label}/{names.readable(child.name)}".lstrip("/"), allowance, depth)
+                    self._read(child, f"{label}/{readable(child.name)}".lstrip("/"), allowance, depth)
                     for child in sorted(folder.iterdir())
                     if self._is_handed_in(child)
                 ]
@@ -119,90 +141,90 @@ class Collector:
             return not (is_feedback or holds_grades)
         return True
 
-    def _person(self, entry: Entry) -> str:
-        if entry.children is not None and names.stem(entry.name).isdigit():
-            return names.stem(entry.name)
-        platform = names.from_platform(entry.name)
-        return platform[1] if platform else names.person(entry.name, self.exercises)
+    def _add_given(self, entry: Entry, parent: Path, alone: bool) -> None:
+        """Add a path from the command line: a class, or one student's file or folder."""
+        if entry.name == "exercises" or (entry.is_notebook and entry.name in self.exercises):
+            owner = parent.parent if parent.name == "exercises" else parent
+            if self._is_named(owner.name) and not is_section(owner.name) and not self._names_in(entry)[1:]:
+                return self._add(entry, self._above(owner.parent), readable(owner.name))
+        if entry.children is None:
+            return self._add(entry, self._above(parent))
+        as_released = all(it.is_notebook and it.name in self.exercises for it in entry.work)
+        is_course = any(it.name == "exercises" for it in entry.work)
+        is_known = self._is_named(entry.name) and entry.name in self.known
+        if self._is_class(entry, alone) or (alone and not (as_released or is_course or is_known)):
+            return self._add_class(entry, [parent.name] * is_section(parent.name))
+        return self._add(entry, self._above(parent))
 
-    def _people(self, folder: Entry) -> set[str]:
-        """The different people whose work a folder seems to hold."""
-        people = set()
-        for child in folder.children or ():
-            if not any(entry.is_notebook or entry.problem for entry in child.walk()):
-                continue
-            if person := self._person(child):
-                people.add(names.without_version(person))
-            elif child.children is not None:
-                people |= self._people(child)
-        return people
+    def _above(self, folder: Path) -> list[str]:
+        return [folder.parent.name] * is_section(folder.parent.name) + [folder.name]
 
-    def _holds_class(self, folder: Entry) -> bool:
-        return len(self._people(folder)) > 1
+    def _is_named(self, name: str, *context: str) -> bool:
+        return not could_be_anyones(name, [*self.exercises, *context])
 
-    def _is_one_students(self, folder: Entry, alone: bool) -> bool:
-        """Whether a folder on the command line is one student's, and not a class's."""
-        assert folder.children is not None
-        inside = [child for child in folder.children if child.children or child.is_notebook]
-        as_released = [child.is_notebook and names.stem(child.name) in self.exercises for child in inside]
-        is_course = "exercises" in (folder.name, *(child.name for child in inside))
-        if not alone and self._person(folder):
-            return is_course or any(as_released) or not self._holds_class(folder)
-        return all(as_released) or (is_course and not self._holds_class(folder))
+    def _names_in(self, folder: Entry) -> list[Entry]:
+        """What a folder holds under names that could be people's, and are not just its own again."""
+        named = []
+        for child in folder.work:
+            named += [child] if self._is_named(child.name, folder.name) else self._names_in(child)
+        return named
 
-    def _owner(self, path: Path) -> str:
-        """The nearest name on a path that says more than "exercises" does."""
-        people = (names.person(part, self.exercises) for part in reversed(path.parts[1:]))
-        return next(filter(None, people), "student")
+    def _is_class(self, folder: Entry, alone: bool) -> bool:
+        """Whether a folder holds several students. In doubt it does, since a row too many loses no mark."""
+        if from_platforms([child.path for child in folder.children or ()], self.known):
+            return True
+        named = self._names_in(folder)
+        if is_section(folder.name):
+            return bool(named)
+        if not self._is_named(folder.name):
+            return bool(named) or (alone and not all(it.name in self.exercises for it in folder.work))
+        if folder.name in self.known:
+            return False
+        return sum(alone or it.children is not None or it.name in self.known for it in named) > 1
 
-    def _add_given_file(self, entry: Entry) -> None:
-        if not entry.is_notebook and not names.from_platform(entry.name):
+    def _add_class(self, folder: Entry, above: list[str]) -> None:
+        above, alone = [*above, folder.name], len(folder.work) == 1
+        for child in self._add_from_platforms(folder.children or []):
+            if child.children and self._is_class(child, alone):
+                self._add_class(child, above)
+            else:
+                self._add(child, above)
+
+    def _add_from_platforms(self, entries: list[Entry]) -> list[Entry]:
+        """Add the entries that a platform named, and return the rest."""
+        named = from_platforms([entry.path for entry in entries], self.known)
+        together: dict[str, dict[str, Path]] = defaultdict(dict)
+        for entry in entries:
+            if entry.path in named:
+                student, own_name = named[entry.path]
+                self._found.setdefault(student.key, (student, []))[1].append(entry)
+                is_canvas = student.platform == "Canvas"
+                if entry.children is None:
+                    entry.renamed = together[
+                        student.key if is_canvas else entry.path.name.removesuffix(own_name)
+                    ]
+                    entry.renamed[own_name] = entry.path
+                    if is_canvas:  # it calls a second upload of data.csv data-1.csv
+                        entry.renamed.setdefault(re.sub(r"-\d+(?=\.\w+$)", "", own_name), entry.path)
+        return [entry for entry in entries if entry.path not in named]
+
+    def _add(self, entry: Entry, above: list[str], name: str = "") -> None:
+        """Add a file or folder as a student's own. ``above`` names the folders that it came in."""
+        if entry.children is None and not entry.is_notebook:
             self.skipped.append(entry.label)
             return
-        folder = self._owner(entry.path.parent)
-        unnamed = names.stem(entry.name) in self.exercises
-        self._add(entry, folder if unnamed else self._person(entry), origin=folder)
-
-    def _add_class(self, folder: Entry, origin: str) -> None:
-        assert folder.children is not None
-        work = [child for child in folder.children if child.children is not None or child.is_notebook]
-        for child in folder.children:
-            from_platform = names.from_platform(child.name)
-            holds_platform = any(names.from_platform(entry.name) for entry in child.children or ())
-            may_wrap = len(work) == 1 or names.is_section(child.name)
-            unnamed = child.children and not self._person(child) and (len(work) == 1 or self._people(child))
-            wraps = holds_platform or unnamed or (may_wrap and self._holds_class(child))
-            if child.children is None and not child.is_notebook and not from_platform:
-                self.skipped.append(child.label)
-            elif wraps and not from_platform:
-                self._add_class(child, origin=child.label)
-            else:
-                self._add(child, self._person(child), origin)
-
-    def _add(self, entry: Entry, name: str, origin: str) -> None:
-        """Files are one student's if their names differ only by version, and they came from one place."""
-        if platform := names.from_platform(entry.name):
-            self._found[platform].append((platform[0], entry))
-        elif name and entry.path.is_file():
-            self._found[names.without_version(name), origin].append((name, entry))
-        else:  # "homework (1)" and "homework (2)" are what two students' attachments are saved as
-            name = name or names.stem(entry.name)
-            self._found[name, origin].append((name, entry))
-
-    def _students(self) -> list[Student]:
-        students = []
-        for (name, origin), found in sorted(self._found.items()):
-            spellings = {spelling for spelling, _ in found}
-            if sum(other == name for other, _ in self._found) > 1:
-                name = f"{name} ({origin})"
-            elif len(spellings) == 1:  # Anna New keeps her surname
-                name = spellings.pop()
-            students.append(Student(name, [entry for _, entry in found]))
-        return students
+        name = name or entry.name
+        folders = list(filter(is_section, above)) or list(filter(self._is_named, above))
+        place = readable("/".join(folders))
+        # Tomorrow's "homework.ipynb" is someone else's.
+        key = f"{place}/{name}" if self._is_named(name) else f"{place}/{name}/{entry.digest()}"
+        shown = without_exercise(name, self.exercises)
+        student = Student(key, shown if self._is_named(shown) else name, place=place)
+        self._found.setdefault(key, (student, []))[1].append(entry)
 
 
 def _unpack(archive: Path, folder: Path, allowance: _Allowance) -> None:
-    """Unpack under ``folder`` and nowhere else, whatever the members' names, and keep their dates."""
+    """Unpack under ``folder`` and nowhere else, whatever the members' names."""
     try:
         with zipfile.ZipFile(archive) as members:
             listed = members.infolist()
@@ -219,7 +241,7 @@ def _unpack(archive: Path, folder: Path, allowance: _Allowance) -> None:
     except InputError:
         raise
     except (zipfile.BadZipFile, RuntimeError, ValueError):
-        raise InputError(f"{archive.name} is damaged or needs a password. Download it again.") from None
+        raise InputError(f"{archive.name} is damaged. Download it again.") from None
 
 
 def _unpack_member(members: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path) -> None:
@@ -229,18 +251,31 @@ def _unpack_member(members: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Pa
         name = name if "\ufffd" in decoded else decoded
     forbidden = r'[<>:"|?*]' if os.name == "nt" else r"\x00"
     parts = [re.sub(forbidden, "_", part) for part in re.split(r"[/\\]", name) if part.strip(". ")]
-    target = folder.joinpath(*parts)
     if member.is_dir() or not parts:
-        target.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):
+            folder.joinpath(*map(_shortened, parts)).mkdir(parents=True, exist_ok=True)
         return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    while target.exists():  # a zip file can hold one name twice
-        target = target.with_stem(f"{target.stem} (2)")
-    with target.open("wb") as copy:
+    target = folder.joinpath(*map(_shortened, parts))
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        while target.exists():  # a zip file can hold one name twice
+            target = target.with_stem(f"{target.stem} (2)")
+        copy = target.open("wb")
+    except OSError:  # a path that this system cannot make: its owner is told that something is damaged
+        with contextlib.suppress(OSError):
+            next(path for path in target.parents if os.path.isdir(path)).joinpath("unreadable.ipynb").touch()
+        return
+    with copy:
         try:
             with members.open(member) as source:
                 shutil.copyfileobj(source, copy)
-        except (zipfile.BadZipFile, zlib.error, EOFError):
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError):
             copy.truncate(0)  # that student's row will say that the file is damaged
-    saved = time.mktime((*member.date_time, 0, 0, -1))
-    os.utime(target, (saved, saved))
+
+
+def _shortened(name: str) -> str:
+    """A name that the disk can hold. A platform's prefix can take one past the limit."""
+    raw = name.encode(errors="replace")
+    if len(raw) <= 240:
+        return name
+    return (raw[:212] + hashlib.sha256(raw).hexdigest()[:8].encode() + raw[-20:]).decode(errors="ignore")
