@@ -8,7 +8,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from typer.testing import CliRunner
 
 from corrteach.course.cli import app
-from corrteach.course.release import student_version
+from corrteach.course.handout import student_version
 
 NAME = "01_sums"
 RIGHT = {

@@ -7,10 +7,11 @@ import psutil
 import pytest
 from nbformat.v4 import new_code_cell
 
-from corrteach.course.grading.marks import HIDDEN_HINT, mark_notebook
-from corrteach.course.grading.master import read_master, recognise
+from corrteach.course.grading.marks import HIDDEN_HINT, total
+from corrteach.course.grading.master import read_master
 from corrteach.course.grading.plan import Step
-from corrteach.course.grading.runner import Limits, run
+from corrteach.course.grading.recognition import recognise
+from corrteach.course.grading.runner import Limits, mark_notebook, run
 from tests.course import grading_examples as ex
 from tests.course.grading_examples import RIGHT, blank, cell_of, marked, stripped, with_cell, worked
 
@@ -165,10 +166,24 @@ def test_endless_loops_are_stopped_and_earlier_cells_replayed(master):
     )
     with_cell(notebook, "setup", STUBBORN)
     with_cell(notebook, "double", "ten = double(5)")
-    score, hints, notes = graded(notebook, master, seconds=2)
+    score, hints, notes = graded(notebook, master, seconds=1)
     assert score == 5
-    assert "time limit of 2 s" in hints[1]
-    assert "cell 2 ran past" in notes and "total ran past" in notes
+    assert "time limit of 1 s" in hints[1]
+    assert "cell 2 waited for 10 s" in notes and "total ran past" in notes
+
+
+def test_waiting_is_not_working(master):
+    assert graded(worked(total_answer="import time; time.sleep(2); total = sum"), master, seconds=1)[0] == 7
+
+
+def test_a_study_may_work_for_longer_and_an_extra_task_is_counted_apart(tmp_path):
+    notebook = ex.master()
+    cell_of(notebook, "total").metadata.tags = ["study", "extra"]
+    master = read_master(ex.save(notebook, tmp_path / f"{ex.NAME}.ipynb"))
+    busy = "import time\nend = time.process_time() + 1\nwhile time.process_time() < end: pass\n"
+    slow = worked(total_answer=busy + RIGHT["total-answer"], shift_answer=busy + RIGHT["shift-answer"])
+    marks, _ = mark_notebook(slow, master, Limits(seconds=0.4))
+    assert (total(marks), total(marks, extra=True), master.max_score) == (1, 2, 5)
 
 
 def test_runaway_memory_is_stopped(master):

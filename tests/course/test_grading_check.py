@@ -1,8 +1,12 @@
 """The checks that test cells use."""
 
+import shutil
+import subprocess
+import sys
+
 import pytest
 
-from corrteach.course import check
+from corrteach.course import check, materials
 
 
 def in_notebook(code, **names):
@@ -38,3 +42,35 @@ def test_choice():
     for pick, hint in [("a", "why a"), ("ab", "one of"), ("", "one of"), (2, "one of")]:
         with pytest.raises(AssertionError, match=hint):
             in_notebook(code, pick=pick)
+
+
+def test_a_notebook_shows_the_hint_alone_and_warns_of_a_slow_answer():
+    program = """
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+shell.run_cell("from corrteach.course import check; check.SLOW_SECONDS = -1")
+shell.run_cell("check.close(1, 2, 'Try again.')")
+shell.run_cell("def f(): raise NotImplementedError()\\ncheck.answered('f')")
+shell.run_cell("f = 1; check.answered('f')")
+"""
+    shown = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True
+    ).stdout.splitlines()
+    assert len(shown) == 3 and shown[0] == "Try again."
+    assert "Replace that line" in shown[1] and shown[2].startswith("Slow:")
+
+
+def test_a_notebook_marks_itself_with_what_a_browser_has(tmp_path):
+    shutil.copytree(materials.folder("exercises"), tmp_path / "exercises")
+    program = f"""
+import pathlib, sys
+sys.modules.update(dict.fromkeys(["nbgrader", "nbformat", "psutil", "typer", "joblib"]))
+from corrteach.course import check, materials
+import subprocess, threading
+subprocess.Popen = threading.Thread.start = None
+materials.root = lambda: pathlib.Path({str(tmp_path)!r})
+report = "b"
+check.mark("00_primer")
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "00_primer: 1 of 13 points" in run.stdout and "no hidden checks" in run.stdout, run.stderr

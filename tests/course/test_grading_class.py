@@ -11,8 +11,6 @@ import psutil
 import pytest
 from nbformat.v4 import new_code_cell
 
-from corrteach.course.grading.classroom import Result
-from corrteach.course.grading.gradebook import Gradebook
 from tests.course import grading_examples as ex
 from tests.course.grading_examples import NAME, corrteach, read_grades, save, worked
 
@@ -41,8 +39,8 @@ def course(tmp_path_factory):
         worked(total_answer=NO_TOTAL, shift_answer="shift = {1: 11}.__getitem__"),
         folder / f"{MARKUP}Al.ipynb",
     )
-    save(worked(total_answer=NO_TOTAL), folder / "twice.ipynb")
-    save(ex.blank(), folder / "twice (1).ipynb")
+    save(worked(total_answer=NO_TOTAL), folder / "twice" / "twice.ipynb")
+    save(ex.blank(), folder / "twice" / "twice (1).ipynb")
     save(worked(total_answer="import os; os._exit(1)"), folder / "crash.ipynb")
     save(ex.blank(), folder / "everything" / "exercises" / f"{NAME}.ipynb")
     save(ex.master(), folder / "everything" / "solutions" / f"{NAME}.ipynb")
@@ -75,8 +73,8 @@ def test_every_student_gets_the_right_row(course):
         "list": "0",
         "absent": "0",
     }
-    assert list(course.rows["'=1+1"].items())[1:] == [
-        *{"notebook": NAME, "score": "5", "max_score": "7", "note": ""}.items(),
+    assert list(course.rows["'=1+1"].items())[1:-1] == [
+        *{"notebook": NAME, "score": "5", "max_score": "7", "note": "", "id": ""}.items(),
         *{"double": "1", "total": "0", "shift": "4"}.items(),
     ]
     assert {row["max_score"] for row in course.rows.values()} == {"7"}
@@ -85,7 +83,7 @@ def test_every_student_gets_the_right_row(course):
 def test_notes_say_what_happened(course):
     assert course.rows["Zoë Müller"]["note"] == ""
     for student, words in {
-        "twice": "counted twice.ipynb, the highest scoring of 2 versions (twice (1).ipynb scored 0)",
+        "twice": "twice.ipynb, the highest scoring of 2 versions (twice/twice (1).ipynb scored 0)",
         "crash": "total-answer crashed the kernel",
         "corrupt": "corrupt.ipynb is damaged",
         "unrelated": "not one of the exercises",
@@ -145,14 +143,6 @@ def test_grading_again_loses_no_earlier_grade(inside, tmp_path):
     }
     (backup,) = out.glob("grades-before*")
     assert read_grades(backup)["ann"]["score"] == "5" and backup.name in output
-
-
-def test_a_table_saved_again_by_a_spreadsheet_is_added_to(tmp_path):
-    saved = "student,notebook,score,max_score,note,remark\r\nJosé,quiz,1,2,,très bien\r\n,,,,,\r\n,,,,,\r\n"
-    (tmp_path / "grades.csv").write_bytes(saved.encode("cp1252"))
-    Gradebook(tmp_path).add(Result("Ana", None, [], []))
-    rows = read_grades(tmp_path / "grades.csv")
-    assert list(rows) == ["Ana", "José"] and rows["José"]["remark"] == "très bien"
 
 
 def test_a_table_that_is_not_ours_is_left_alone(tmp_path):

@@ -14,8 +14,14 @@ OWN = "01_sums.ipynb"
 
 def collect(tmp_path, *paths):
     (tmp_path / "scratch").mkdir(exist_ok=True)
-    students = submissions.Collector(["01_sums"], tmp_path / "scratch", tmp_path / "out").collect(paths)
-    return {it.name: sum(entry.is_notebook for top in it.entries for entry in top.walk()) for it in students}
+    found = submissions.Collector(["01_sums"], tmp_path / "scratch", tmp_path / "out").collect(paths)
+    names = [student.name for student in found]
+    return {
+        it.name if names.count(it.name) == 1 else it.in_full: sum(
+            entry.is_notebook for top in entries for entry in top.walk()
+        )
+        for it, entries in found.items()
+    }
 
 
 def zipped(files):
@@ -48,9 +54,68 @@ LAYOUTS = {
         {"ann": 1, "bo": 1, "cy": 0},
     ),
     "the exercise in the name": ([f"ann_{OWN}", "01_sums - Bo Li.ipynb"], {"ann": 1, "Bo Li": 1}),
-    "versions": (
-        ["ann.ipynb", "ann (1).ipynb", "ann_v2.ipynb", "ann-Copy1.ipynb", "Anna New.ipynb"],
-        {"ann": 4, "Anna New": 1},
+    "names that only resemble each other": (
+        ["ann.ipynb", "ann (1).ipynb", "ann_v2.ipynb", "Anna.ipynb", "Anna New.ipynb"],
+        {"ann": 1, "ann (1)": 1, "ann_v2": 1, "Anna": 1, "Anna New": 1},
+    ),
+    "student numbers that start with V": (
+        ["ex1_V00123456.ipynb", "ex1_V00987654.ipynb"],
+        {"ex1_V00123456": 1, "ex1_V00987654": 1},
+    ),
+    "a course code and a student number": (
+        [
+            "BIO501_2026_1234567_a.ipynb",
+            "BIO501_2026_7654321_a.ipynb",
+            "bio_501_1234567_a.ipynb",
+            "bio_501_7654321_b.ipynb",
+        ],
+        {
+            "BIO501_2026_1234567_a": 1,
+            "BIO501_2026_7654321_a": 1,
+            "bio_501_1234567_a": 1,
+            "bio_501_7654321_b": 1,
+        },
+    ),
+    "namesakes in folders of students": (
+        [f"A/ann/{OWN}", f"A/bo/{OWN}", f"B/ann/{OWN}", f"B/cy/{OWN}"],
+        {"ann (A)": 1, "ann (B)": 1, "bo": 1, "cy": 1},
+    ),
+    "Canvas, anonymous and with links": (
+        [
+            f"anon_x7Kq2_9001_{OWN}",
+            f"LATE_anon_B3mmz_9002_{OWN}",
+            "obrienzoë_48212_link.html",
+            "anon_Aa2b3_text.html",
+        ],
+        {"anon_x7Kq2": 1, "anon_B3mmz": 1, "obrienzoë": 0, "anon_Aa2b3": 0},
+    ),
+    "Moodle, blind": (
+        [
+            f"Participant_11_assignsubmission_file/{OWN}",
+            "Participant_11_assignsubmission_onlinetext/onlinetext.html",
+            f"Participant_12_assignsubmission_file/{OWN}",
+        ],
+        {"Participant (11)": 1, "Participant (12)": 1},
+    ),
+    "Blackboard, one surname": (
+        [
+            f"Lab 1_{user}_attempt_2026-10-01-09-30-00_{OWN}"
+            for user in ("ana_silva", "joao_silva", "20231234")
+        ],
+        {"ana_silva": 1, "joao_silva": 1, "20231234": 1},
+    ),
+    "Brightspace": (
+        [
+            f"397063-2557369 - Ana Silva - Sep 24, 2026 926 PM/{OWN}",
+            f"397063-2557369 - Ana Silva - Sep 25, 2026 1002 AM/{OWN}",
+            f"397070-2557369 - Bo Li-Ng - 24 September, 2026 2126 - {OWN}",
+            "index.html",
+        ],
+        {"Ana Silva": 2, "Bo Li-Ng": 1},
+    ),
+    "GitHub Classroom": (
+        [f"lab-1-submissions/lab-1-{user}/{OWN}" for user in ("ana-s", "bo99")],
+        {"ana-s": 1, "bo99": 1},
     ),
     "numbered students": (
         ["student_1.ipynb", "student_2.ipynb", "1001.ipynb", "1002.ipynb"],
@@ -114,7 +179,7 @@ def test_a_folder_and_its_zip_give_the_same_students(layout, tmp_path):
 def test_paths_given_one_by_one(tmp_path):
     folder = write(tmp_path / "class", [f"ann/{OWN}", f"bo/{OWN}", "cy/work.ipynb", "di/work.ipynb"])
     assert list(collect(tmp_path, *sorted(folder.iterdir()))) == ["ann", "bo", "cy", "di"]
-    assert list(collect(tmp_path, *folder.glob("*/*.ipynb"))) == ["ann", "bo", "work (cy)", "work (di)"]
+    assert set(collect(tmp_path, *folder.glob("*/*.ipynb"))) == {"ann", "bo", "work (cy)", "work (di)"}
 
 
 def test_a_lone_students_course_folder_is_one_student(tmp_path):
@@ -128,6 +193,27 @@ def test_students_own_zips_and_a_damaged_one(tmp_path):
     inner = {"ann.zip": zipped({f"exercises/{OWN}": "{}"}), "bo.zip": b"PK cut short", "cy.ipynb": "{}"}
     (tmp_path / "class.zip").write_bytes(zipped(inner))
     assert collect(tmp_path, tmp_path / "class.zip") == {"ann": 1, "bo": 0, "cy": 1}
+
+
+def test_one_bad_member_of_a_zip_costs_only_its_owner(tmp_path):
+    files = {
+        "ann.ipynb": "{}",
+        f"bo/{'é' * 200}.ipynb": "{}",
+        "cy/a": "",
+        "cy/a/b.ipynb": "{}",
+        "di.ipynb": "{}",
+    }
+    archive = bytearray(zipped(files))
+    archive[archive.rindex(b"PK\x01\x02") + 8] |= 1  # the last member now needs a password
+    (tmp_path / "class.zip").write_bytes(archive)
+    assert collect(tmp_path, tmp_path / "class.zip") == {"ann": 1, "bo": 1, "cy": 1, "di": 1}
+
+
+def test_blackboards_receipt_tells_the_title_from_the_user(tmp_path):
+    start = "Week_one_ana_s_attempt_2026-10-01-09-30-00"
+    folder = write(tmp_path / "class", [f"{start}_{OWN}"])
+    (folder / f"{start}.txt").write_text("Name: Ana Silva (ana_s)\nAssignment: Week_one\n")
+    assert collect(tmp_path, folder) == {"ana_s": 1}
 
 
 def test_a_zip_is_unpacked_inside_the_scratch_folder_only(tmp_path):

@@ -64,6 +64,16 @@ def test_only_the_named_masters_and_the_files_that_students_need(solutions, tmp_
     assert "no master 03" in corrteach("release", "03", "--solutions", solutions).stderr
 
 
+def test_a_data_file_that_only_the_solution_reads_is_warned_of(solutions, released):
+    master = ex.master()
+    cell_of(master, "double-answer").source = "### BEGIN SOLUTION\nopen('birds.csv')\n### END SOLUTION"
+    save(master, solutions / released.name)
+    (solutions / "birds.csv").write_text("1")
+    assert (
+        "reads birds.csv, which the hand-out lacks" in corrteach("release", "--solutions", solutions).stderr
+    )
+
+
 def test_the_masters_are_never_the_target(solutions):
     run = corrteach("release", "--solutions", solutions, "--out", solutions)
     assert run.exit_code == 1 and "holds the masters" in run.stderr
@@ -75,6 +85,17 @@ def test_the_masters_are_never_the_target(solutions):
         ("double-answer", "### BEGIN SOLUTION\nsecret"),
         ("setup", "### BEGIN SOLUTION\nsecret\n### END SOLUTION"),
         ("double", "### begin hidden tests\nsecret\n### end hidden tests"),
+        *(
+            ("double", f"{begin}\nsecret\n{end}")
+            for begin, end in [
+                ("### BEGIN HIDEN TESTS", "### END HIDEN TESTS"),
+                ("### BEGIN  HIDDEN TESTS", ""),
+                ("### BEGIN_HIDDEN_TESTS", "### END_HIDDEN_TESTS"),
+                ("### START HIDDEN TEST", ""),
+                ("# Hidden tests", ""),
+            ]
+        ),
+        ("double-answer", "### BEGIN SOLUTION\npass\n### END SOLUTION\n### BEGIN SOLUTON\nsecret"),
         ("double", "### BEGIN HIDEN TESTS\nsecret\n### END HIDDEN TESTS"),
     ],
 )

@@ -4,25 +4,28 @@ wrong/NAME.toml lists a master's typical wrong answers. ids/NAME.txt lists the g
 released: students' notebooks and grades.csv refer to them, so a line there is never changed or removed.
 """
 
+import inspect
 import json
 import tomllib
 from functools import cache
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 
+from corrteach.course import check
 from corrteach.course.grading import master as masters
-from corrteach.course.grading.marks import HIDDEN_HINT, mark, mark_notebook
+from corrteach.course.grading.marks import HIDDEN_HINT, mark
 from corrteach.course.grading.plan import Step
-from corrteach.course.grading.runner import Limits, run
+from corrteach.course.grading.recognition import recognise
+from corrteach.course.grading.runner import Limits, mark_notebook, run
+from corrteach.course.handout import student_version
 from corrteach.course.notebooks import read_notebook
-from corrteach.course.release import student_version
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 NAMES = sorted(path.stem for path in (ROOT / "solutions").glob("*.ipynb"))
-PATIENT = Limits(seconds=300)
 
 each_master = pytest.mark.parametrize("name", NAMES)
 
@@ -85,21 +88,21 @@ def test_the_exercise_is_known_by_its_text_alone_and_the_lesson_is_not_taken_for
     for cell in notebook.cells:
         cell.metadata = {}
         del cell["id"]
-    assert masters.recognise(notebook, [master_of(other) for other in NAMES]).name == name
+    assert recognise(notebook, [master_of(other) for other in NAMES]).name == name
     if path_of("chapters", name).exists():
-        assert masters.recognise(read_notebook(path_of("chapters", name)), [master_of(name)]) is None
+        assert recognise(read_notebook(path_of("chapters", name)), [master_of(name)]) is None
 
 
 @each_master
 def test_solutions_score_full_marks(name):
-    marks, notes = mark_notebook(read_notebook(path_of("solutions", name)), master_of(name), PATIENT)
+    marks, notes = mark_notebook(read_notebook(path_of("solutions", name)), master_of(name), Limits())
     assert {it.question: it.hint for it in marks if it.points != it.max_points} == {}
     assert notes == []
 
 
 @each_master
 def test_blank_exercises_score_zero(name):
-    marks, notes = mark_notebook(read_notebook(path_of("exercises", name)), master_of(name), PATIENT)
+    marks, notes = mark_notebook(read_notebook(path_of("exercises", name)), master_of(name), Limits())
     assert [it.question for it in marks if it.points or it.attempted] == []
     assert notes == []
 
@@ -121,7 +124,7 @@ def test_typical_wrong_answers_fail_with_their_hints(name):
             steps += trial
         if cell.role in ("setup", "free", "answer"):
             steps.append(Step(cell.source, cell))
-    outcomes = run(steps, master.files, PATIENT)
+    outcomes = run(steps, master.files, Limits())
 
     problems = []
     for case, tests, trial in trials:
@@ -132,3 +135,72 @@ def test_typical_wrong_answers_fail_with_their_hints(name):
                 f"{case['cell']}:\n{case['code']}\nexpected {expected!r}, got {hints or 'a pass'!r}"
             )
     assert not problems, "\n\n".join(problems)
+
+
+def rounded(value, decimals):
+    if isinstance(value, tuple | list):
+        return [rounded(part, decimals) for part in value]
+    return value if value is None else np.round(value, decimals)
+
+
+def passes(code, variables):
+    try:
+        exec(code, variables)
+    except AssertionError:
+        return False
+    return True
+
+
+@each_master
+def test_a_rounded_answer_that_passes_the_visible_check_passes_the_hidden_one(name):
+    master, variables, lenient = master_of(name), {}, []
+    for cell in master.cells:
+        if cell.role in ("setup", "answer"):
+            exec(cell.source, variables)
+        elif cell.role == "test" and cell.hidden and not (cell.is_study or cell.extra):
+            (asked,) = master.names_asked(cell)
+            answer = variables[asked]
+            for decimals in range(5):
+                variables[asked] = lambda *given, f=answer, to=decimals: rounded(f(*given), to)
+                if passes(cell.released, variables) and not passes(cell.hidden, variables):
+                    lenient.append((cell.name, decimals))
+    assert not lenient
+
+
+@each_master
+def test_no_question_needs_a_variable_that_another_may_have_reused(name):
+    variables = {}
+    for cell in master_of(name).cells:
+        if cell.role in ("setup", "answer", "test"):
+            exec(cell.source, variables)
+        if cell.role == "test" or cell.name == f"ch{name[:2]}-setup":
+            for key, value in list(variables.items()):
+                if not (key.isupper() or key.startswith("__") or callable(value) or inspect.ismodule(value)):
+                    del variables[key]
+
+
+@each_master
+def test_a_visible_check_shows_only_hints_and_a_hidden_one_reuses_no_name_of_the_students(name):
+    for test in master_of(name).tests:
+        assert "assert " not in test.released
+        assert all(
+            it[0] == "_" for it in masters.names_defined(test.hidden) - masters.names_defined(test.released)
+        )
+
+
+def test_the_last_cell_marks_the_notebook_and_leaves_its_variables_alone(capsys):
+    master, variables = master_of("00_primer"), {}
+    for cell in master.cells:
+        if cell.role in ("setup", "answer") and cell.name != "ch00-weights-answer":
+            exec(cell.source, variables)
+    exec("martens = None\ndef real_share(*given): return 0.5263", variables)
+    before = variables | {"check": check}
+    exec(master.cells[-1].source, variables)
+    report = " ".join(capsys.readouterr().out.split())
+    assert "00_primer: 9 of 13 points" in report and HIDDEN_HINT in report and "Not answered yet" in report
+    assert variables.keys() == before.keys() and variables["martens"] is None
+
+
+@each_master
+def test_every_exercise_ends_by_marking_itself(name):
+    assert master_of(name).cells[-1].released.endswith(f'check.mark("{name}")')

@@ -10,9 +10,8 @@ from pathlib import Path
 import nbformat
 from nbgrader.api import Gradebook
 
-from corrteach.course.grading.marks import mark_notebook
 from corrteach.course.grading.master import read_master
-from corrteach.course.grading.runner import Limits
+from corrteach.course.grading.runner import Limits, mark_notebook
 from tests.course import grading_examples
 
 ROOT = Path(__file__).parents[2]

@@ -254,7 +254,7 @@ def _column_names(header: list[str], width: int) -> list[str]:
 
 
 def _same(written: str, read: str) -> bool:
-    """Whether a cell is unchanged, but for what a spreadsheet does to numbers and to letters that it lacks."""
+    """Whether a cell is unchanged, but for what a spreadsheet does to numbers and to rare letters."""
     ours, theirs = number_in(written), number_in(read)
     if ours is not None and theirs is not None:
         return math.isclose(ours, theirs, rel_tol=0.005 if "E" in read else 0)

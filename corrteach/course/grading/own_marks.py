@@ -25,8 +25,13 @@ def own_report(exercise: str, variables: dict[str, Any]) -> str:
             if cell.role == "setup":
                 _run(cell.source, variables)
             elif cell.role == "test":
+                outcome, given = _test(cell, variables), dict(variables)
+                if not (outcome.passed or outcome.hidden or outcome.is_unanswered):
+                    variables |= before  # the answer may have added to a table that it was given
+                    outcome = _test(cell, variables)
+                    variables |= given
                 step = Step(cell.released, cell)
-                marks.append(mark(cell, master, [step], {step: _test(cell, variables)}))
+                marks.append(mark(cell, master, [step], {step: outcome}))
     finally:
         for name in variables.keys() - before.keys():
             del variables[name]
