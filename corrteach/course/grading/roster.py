@@ -15,8 +15,10 @@ from corrteach.course.grading.students import Student, is_section
 from corrteach.errors import InputError
 from corrteach.text import read_text
 
-_IDS = ("githubusername", "username", "id", "studentid", "idnumber", "studentnumber", "orgdefinedid")
-_IDS += ("sisuserid", "sisloginid", "identifier", "emailaddress", "email")
+_IDS = (
+    *("githubusername", "username", "id", "studentid", "idnumber", "studentnumber", "orgdefinedid"),
+    *("sisuserid", "sisloginid", "identifier", "emailaddress", "email"),
+)
 _NAMES = ("student", "fullname", "studentname", "name")
 _FIRST_NAMES, _LAST_NAMES = ("firstname", "givenname"), ("lastname", "surname", "familyname")
 _ALL_NAMES = _NAMES + _FIRST_NAMES + _LAST_NAMES
