@@ -1,0 +1,76 @@
+"""Intervals for every parameter. `tests/bench/levels.py` is the full study of their coverage."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, stats
+
+import corrteach as ct
+from tests.bench import levels
+
+
+def first(name):
+    return next(levels.fits(name, 1))
+
+
+def test_variances_and_their_share_get_the_profile_limits_of_a_dense_likelihood():
+    rng, g = np.random.default_rng(2), levels.groups(levels.UNEVEN)
+    y = rng.normal(size=9)[g] + rng.normal(size=len(g))
+    found = ct.intervals(ct.lmm("y ~ (1|g)", {"g": g, "y": y}), level=0.9)
+
+    def deviance(among, within):
+        inverse = np.linalg.inv(V := among * (g[:, None] == g) + within * np.eye(len(g)))
+        e = y - (inverse @ y).sum() / inverse.sum()
+        return np.linalg.slogdet(V)[1] + np.log(inverse.sum()) + e @ inverse @ e
+
+    profiles = {
+        "1|g": lambda value, other: deviance(value, other),
+        "residual": lambda value, other: deviance(other, value),
+        "share of 1|g": lambda value, total: deviance(value * total, (1 - value) * total),
+    }
+    best = deviance(*found.estimate[["1|g", "residual"]])
+    for name, profile in profiles.items():
+        for limit in found.loc[name, ["lower", "upper"]]:
+            least = optimize.minimize_scalar(lambda other: profile(limit, other), bounds=(0.01, 30)).fun  # noqa: B023
+            assert least - best == pytest.approx(stats.chi2.ppf(0.9, 1), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "truth"),
+    [
+        ("pgls, λ, 25 species", {"theta": {"lambda": 0.7}}),
+        ("glmm, binary, 8 groups of 15", {"variances": {"1|g": 1.0}}),
+        ("meta, 9 studies, 3 levels", {"variances": {"residual": 0.1}}),
+    ],
+)
+def test_intervals_cover(name, truth):
+    fit = first(name)
+    found = ct.intervals(fit.refit(fit.simulate(300, seed=1, **truth)))
+    for key, value in (dict(fit.params) | next(iter(truth.values()))).items():
+        assert 0.91 < ((found["lower"][key] <= value) & (value <= found["upper"][key])).mean() < 0.995, key
+
+
+def test_an_interval_excludes_zero_when_anova_rejects():
+    tree, rng = levels.tree_of(25), np.random.default_rng(3)
+    x, y = levels.evolved(rng, tree), levels.evolved(rng, tree, 0.5)
+    verdicts = []
+    for slope in np.linspace(0, 1.5, 6):
+        fit = ct.pgls("y ~ x", pd.DataFrame({"x": x, "y": y + slope * x}, tree.tips), tree)
+        limits = ct.intervals(fit).loc["x"]
+        verdicts.append((ct.anova(fit).pvalue["x"] < 0.05, limits.lower * limits.upper > 0))
+    assert set(verdicts) == {(False, False), (True, True)}
+
+
+def test_a_function_of_the_parameters_gets_its_own_row():
+    fit = first("glmm, binary, 8 groups of 15")
+    found = ct.intervals(fit, sd=lambda p: np.sqrt(p["1|g"]))
+    np.testing.assert_allclose(found.loc["sd"] ** 2, found.loc["1|g"], rtol=0.01, atol=1e-6)
+    with pytest.raises(ct.InputError, match=r"1\|g"):
+        ct.intervals(fit, share=lambda p: p["1|plot"])
+
+
+def test_a_meta_analysis_has_limits_for_i2():
+    fit = first("meta, 24 effects in 6 studies")
+    found = ct.intervals(fit).loc["I2"]
+    assert 0 <= found.lower < found.estimate < found.upper < 1
+    assert found.estimate == pytest.approx(fit.i2["total"])
