@@ -13,12 +13,13 @@ from corrteach.arguments import check_count, choose, generator
 from corrteach.arrays import Floats, Seed
 from corrteach.design import FixedTerm
 from corrteach.errors import InputError
-from corrteach.inference import null_simulation, planning, runner, wald
+from corrteach.inference import planning, runner
 from corrteach.inference.intervals import limits, quantities
 from corrteach.inference.studies import power
 from corrteach.inference.tables import check_fit, health
-from corrteach.inference.term_tests import Tests
+from corrteach.models import null_simulation, wald
 from corrteach.models.results import Fit, Overrides
+from corrteach.models.term_tests import Tests
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,11 +5,28 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 LONG_SECONDS = 2.0
 REFRESH_SECONDS = 0.2
 
 Advance = Callable[[int], object]
+
+_embedded = ContextVar("embedded", default=False)
+is_embedded = _embedded.get
+
+
+@contextmanager
+def embedded() -> Iterator[None]:
+    """Simulations in this block are part of something larger, such as a study or a slider's picture.
+
+    They show no progress bar, and start no workers unless asked.
+    """
+    token = _embedded.set(True)
+    try:
+        yield
+    finally:
+        _embedded.reset(token)
 
 
 def in_notebook() -> bool:

@@ -43,7 +43,9 @@ def test_more_or_fewer_groups_stay_balanced(pilot, tanks):
 
 def test_nested_groups_are_copied_and_crossed_ones_are_kept():
     rng = np.random.default_rng(1)
-    d = pd.MultiIndex.from_product([range(4), range(3), range(5)], names=["site", "n", "year"]).to_frame(index=False)
+    d = pd.MultiIndex.from_product([range(4), range(3), range(5)], names=["site", "n", "year"]).to_frame(
+        index=False
+    )
     d = d.assign(plot=3 * d.site + d.n, x=d.site % 2, y=rng.normal(size=60))
     fit = ct.lmm("y ~ x + (1|site) + (1|plot) + (1|year)", d)
     design = ct.calibrate(fit, groups={"site": 10}, rows=300, effects=1, n=100).truth.model.design

@@ -8,11 +8,11 @@ import pandas as pd
 from corrteach.arguments import choose
 from corrteach.design import FixedTerm
 from corrteach.errors import InputError
-from corrteach.inference import wald
 from corrteach.inference.tables import Table, check_fit
-from corrteach.inference.term_tests import Method, TermTest, Tests, simulated_test
+from corrteach.models import wald
 from corrteach.models.pooling import Pooled
 from corrteach.models.results import Fit, Refits, Results
+from corrteach.models.term_tests import Kind, TermTest, Tests, simulated_test
 
 FEW_EVENTS = 5  # for each coefficient
 
@@ -93,7 +93,7 @@ def _table(results: dict[str, TermTest], *, by_set: bool) -> Table:
     return TermTests({name: values[0] for name, values in columns.items()}, terms)
 
 
-def _pooled(tests: Tests, term: FixedTerm, method: Method | None) -> TermTest:
+def _pooled(tests: Tests, term: FixedTerm, method: Kind | None) -> TermTest:
     """Rubin's rules for several coefficients (Li, Raghunathan and Rubin 1991), against one tree's null.
 
     The variance among trees raises the mean variance by a share r. Where that is known poorly, because the
@@ -101,7 +101,7 @@ def _pooled(tests: Tests, term: FixedTerm, method: Method | None) -> TermTest:
     """
     support, estimates = tests.support(term), tests.estimates
     chosen = method or tests.method(support)
-    usable = estimates.converged & ~estimates.separated
+    usable = estimates.converged & ~tests.ran_off
     params, covariance = estimates.params[usable], estimates.matrices["covariance"][usable]
     contrasts = wald.type_two(tests.model.design, term, covariance.mean(0)[None])
     count, df = len(params), contrasts.shape[1]

@@ -11,20 +11,21 @@ from scipy import special
 from corrteach.arguments import checked_level
 from corrteach.arrays import Floats, Ints
 from corrteach.errors import InputError
-from corrteach.inference import null_simulation, surface
 from corrteach.inference.anova import tests_of
-from corrteach.inference.profiles import profile_limits
-from corrteach.inference.replication import Support
+from corrteach.inference.profiles import profile_limits, surface_of
 from corrteach.inference.simulated import parameters
 from corrteach.inference.tables import Table
-from corrteach.inference.term_tests import Method, Tests
+from corrteach.models import null_simulation
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
 from corrteach.models.pooling import Pooled
+from corrteach.models.replication import Support
 from corrteach.models.results import Fit, Refits
+from corrteach.models.term_tests import Kind, Tests, log_likelihood
 
 Named = Mapping[str, Floats]
 Function = Callable[[Named], Any]
+MOST_JUDGED, MOST_SIMULATED = 200, 6  # rows of a table of contrasts, beyond which they share one answer
 SOURCES = {
     "means": "t on the means of the {}",
     "units": "t on the df of the {}, which is approximate",
@@ -56,7 +57,7 @@ def intervals(fit: Fit | Refits | Pooled, level: float = 0.95, **functions: Func
     """
     found = limits(tests_of(fit, "intervals"), checked_level(level), functions)
     if isinstance(fit, Pooled):
-        found = _pooled(found, checked_level(level))
+        found = _pooled(found, fit.conf_int(level=level).to_numpy().T, level)
     names = pd.Index(found.sources)
     columns = {"estimate": found.estimate, "lower": found.lower, "upper": found.upper}
     if isinstance(fit, Refits):
@@ -102,7 +103,7 @@ def _coefficients(tests: Tests, level: float) -> Limits:
     return Limits(sources, params, lower, upper)
 
 
-def contrast_limits(tests: Tests, weights: Floats, support: Support, method: Method, level: float) -> Floats:
+def contrast_limits(tests: Tests, weights: Floats, support: Support, method: Kind, level: float) -> Floats:
     """The limits (2, sets) of weights·β: the values at which its test begins to reject.
 
     To simulate that test, the model is fitted with the contrast held at a guess at each limit. Data simulated
@@ -112,14 +113,14 @@ def contrast_limits(tests: Tests, weights: Floats, support: Support, method: Met
     df, scale = tests.reference(weights[None, None], support, "units" if method == "simulation" else method)
     centre, variance = estimates.params @ weights, estimates.matrices["covariance"] @ weights @ weights
     reach = np.outer([-1, 1], special.stdtrit(df, (1 + level) / 2) * np.sqrt(scale * variance))
-    usable = estimates.converged & ~estimates.separated
+    usable = estimates.converged & ~tests.ran_off
     if method != "simulation" or not usable.any():
         return centre + reach
 
     # One fit is simulated at both its limits. Refits take turns, and share their draws.
     count = max(len(y), 2)
     guesses = np.where(usable, centre + reach, 0)[np.arange(count) % 2, np.arange(count) % len(y)]
-    null = surface.by_reml(_holding(model, weights, guesses))
+    null = _holding(model, weights, guesses).by_reml()
     fitted = null.estimate(np.resize(y, (count, y.shape[1])), matrices=False)
     solved = np.abs(weights).argmax()
     rest = (guesses - fitted.params @ np.delete(weights, solved)) / weights[solved]
@@ -148,12 +149,50 @@ def contrast_limits(tests: Tests, weights: Floats, support: Support, method: Met
         return np.array([found(guess) for guess in reach])
 
 
+def honest_errors(tests: Tests, rows: Floats, se: Floats, df: Floats) -> tuple[Floats, Floats, list[str]]:
+    """For contrasts of one fit, the standard errors and df with which t-tests hold their level; and notes.
+
+    Where it takes simulation, t is scaled to reject at 5% just when the simulated test does.
+    """
+    if not len(rows):
+        return se, df, []
+    replication, notes = tests.replication, []
+    is_long = len(rows) > MOST_JUDGED
+    supports = (
+        [replication.support(rows)] * len(rows)
+        if is_long
+        else [replication.support(row[None]) for row in rows]
+    )
+    for support in dict.fromkeys(supports):
+        method, own = tests.method(support), np.flatnonzero([one == support for one in supports])
+        if method not in SOURCES:
+            continue
+        if support.df < 1:
+            se[own] = np.nan
+            notes.append(f"The {tests.units(support)} leave none to spare, so some rows have no test.")
+            continue
+        df[own], factors = support.df, []
+        for row in rows[own[:: -(-len(own) // MOST_SIMULATED)]]:
+            centre, variance = (
+                tests.estimates.params[0] @ row,
+                row @ tests.estimates.matrices["covariance"][0] @ row,
+            )
+            limit = contrast_limits(tests, row, support, method, 0.95)[int(centre < 0), 0]
+            factors.append(abs(limit - centre) / special.stdtrit(support.df, 0.975) / np.sqrt(variance))
+        se[own] *= np.nan_to_num(factors if len(factors) == len(own) else np.max(factors), nan=1.0)
+        notes.append(
+            f"Where df is {support.df:,}, the comparison rests on {tests.units(support)}, and its se is "
+            f"adjusted to match ({SOURCES[method].format(tests.units(support))})."
+        )
+    return se, df, notes
+
+
 def _distance(tests: Tests, weights: Floats, y: Floats) -> Callable[[Floats], Floats]:
     """The χ² of each data set against a value of the contrast: by likelihood ratio if there is one."""
     if tests.has_likelihood:
         model = tests.model.by_ml()
-        best = surface.log_likelihood(model, model, y)
-        return lambda values: 2 * (best - surface.log_likelihood(model, _holding(model, weights, values), y))
+        best = log_likelihood(model, model, y)
+        return lambda values: 2 * (best - log_likelihood(model, _holding(model, weights, values), y))
     fits = tests.model.estimate(y, matrices=True)
     variance = np.where(fits.converged, fits.matrices["covariance"] @ weights @ weights, np.nan)
     return lambda values: (fits.params @ weights - values) ** 2 / variance
@@ -171,9 +210,8 @@ def quantities(
 ) -> dict[str, Floats]:
     """The parameters, the shares of variance that they give, and the user's functions of them."""
     found, terms = dict(named), model.design.random
-    if surface.is_gaussian(model) and all(term.names == ("1",) for term in terms):
-        keys = [key for key in named if key.startswith("1|")]
-        parts = {key: named[key] * size for key, size in zip(keys, surface.term_sizes(model), strict=True)}
+    if model.is_gaussian and all(term.names == ("1",) for term in terms):
+        parts = model.at().random.per_row({key: named[key] for key in named if key.startswith("1|")})
         total = sum(parts.values()) + named.get("residual", 0)
         if len(parts) + ("residual" in named) > 1:
             found |= {f"share of {key}": part / total for key, part in parts.items()}
@@ -199,7 +237,7 @@ def _others(tests: Tests, level: float, functions: Mapping[str, Function]) -> Li
         return Limits({}, *np.empty((3, len(tests.y), 0)))
 
     def profiled(sets: slice, some: Estimates) -> Floats:
-        likelihood = surface.surface(model, tests.y[sets], some, sets)
+        likelihood = surface_of(model, tests.y[sets], some, sets)
 
         def at(x: Floats, live: Ints) -> Floats:
             named = likelihood.named(x, live)
@@ -223,7 +261,7 @@ def _others(tests: Tests, level: float, functions: Mapping[str, Function]) -> Li
     return Limits(sources, values, np.fmin(lower, values), np.fmax(upper, values))
 
 
-def _pooled(each: Limits, level: float) -> Limits:
+def _pooled(each: Limits, by_rubin: Floats, level: float) -> Limits:
     """Rubin's rules on each side: its mean reach on one tree, and the spread among trees, add as squares."""
     usable = ~np.isnan(each.lower).any(1)
     estimates, count = each.estimate[usable], usable.sum()
@@ -238,6 +276,8 @@ def _pooled(each: Limits, level: float) -> Limits:
     bounded = np.array([source.startswith("profile") for source in each.sources.values()])
     lower = np.where(bounded, np.fmax(lower, each.lower[usable].min(0)), lower)
     upper = np.where(bounded, np.fmin(upper, each.upper[usable].max(0)), upper)
+    size = by_rubin.shape[1]  # with few trees, Barnard and Rubin's df ask for more
+    lower[:size], upper[:size] = np.fmin(lower[:size], by_rubin[0]), np.fmax(upper[:size], by_rubin[1])
     return Limits(each.sources, mean[None], lower[None], upper[None])
 
 

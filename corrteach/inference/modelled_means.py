@@ -14,6 +14,8 @@ from corrteach.design.factors import label_of
 from corrteach.design.grid import Grid, Names, check_rows, position_of, reference_grid
 from corrteach.design.transform import Transform, response_transform
 from corrteach.errors import InputError
+from corrteach.inference.anova import tests_of
+from corrteach.inference.intervals import honest_errors
 from corrteach.inference.multiplicity import ADJUSTMENTS, adjusted
 from corrteach.inference.separation import Separation
 from corrteach.inference.tables import Table, check_fit
@@ -70,7 +72,7 @@ def slopes(
     """
     check_fit(fit, "A table of slopes")
     grid = reference_grid(fit.model.design, by or None, (), at, slope=predictor)
-    found = _estimate(fit, grid.X, grid.offset, level)
+    found = _estimate(fit, grid.X, grid.offset, level, tested=True)
     test = (
         f"Slopes of {_linear_predictor(fit)} on {predictor}: {found.test} against zero, with no adjustment."
     )
@@ -98,7 +100,8 @@ def contrasts(
     P-values and intervals allow for the number of comparisons within each level of `by`. `adjust` is "tukey",
     "dunnett", "sidak", "bonferroni", "holm", "fdr" or "none". Tukey's method is for all pairs: with `ref` it
     gives way to Šidák's, as in emmeans. A comparison with a level that is separated, as one with only zeros
-    is, gets a likelihood ratio test and a profile interval.
+    is, gets a likelihood ratio test and a profile interval. One that rests on few groups, rows or species
+    gets the `se` and `df` that make its test hold its level, as `anova` does.
     """
     check_fit(fit, "A table of contrasts")
     grid = reference_grid(fit.model.design, factor, by, at, slope=slope)
@@ -127,7 +130,7 @@ def contrasts(
     back = choose("scale", scale, ["response", "link"]) == "response"
     kind, way, unit = ("difference in slope", IDENTITY, 1.0) if slope else _contrast_scale(fit, back=back)
     offset = grid.offset[second] - grid.offset[first]
-    found = _estimate(fit, weights / unit, offset / unit, level, adjust, families)
+    found = _estimate(fit, weights / unit, offset / unit, level, adjust, families, tested=True)
 
     sign = "-" if way is IDENTITY else "/"
     index = pd.Index([f"{labels[b]} {sign} {labels[a]}" for a, b in pairs] * families, name=kind)
@@ -228,6 +231,7 @@ def _estimate(
     families: int = 1,
     *,
     profile: bool = True,
+    tested: bool = False,
 ) -> Combinations:
     """whole·β + offset, for rows of the whole model matrix, which fall into equal `families` of tests."""
     estimates, X = fit.estimates, fit.model.design.recipe.thinned(whole)
@@ -236,11 +240,14 @@ def _estimate(
     df = np.where(np.isnan(eta), np.nan, contrast_df(estimates, known))
     if not (fit.converged or fit.separated):  # as in the fit itself, a search that failed has no test
         se[:] = np.nan
+    runaways, sides, notes = np.empty(0, dtype=np.intp), {}, []
+    if tested and fit.converged:
+        rows = np.flatnonzero(se > 0)
+        se[rows], df[rows], notes = honest_errors(tests_of(fit, "contrasts"), X[rows], se[rows], df[rows])
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = eta / se
 
-    runaways, sides, notes = np.empty(0, dtype=np.intp), {}, []
-    if fit.separated:
+    if fit.separated and not fit.model.method.is_penalised:
         separation = Separation(fit)
         runaways = np.flatnonzero(separation.affects(known))
         se[runaways] = statistic[runaways] = np.nan

@@ -12,7 +12,6 @@ from corrteach.arrays import Floats
 from corrteach.design import Design, as_table
 from corrteach.design.syntax import Parser
 from corrteach.errors import InputError
-from corrteach.inference import surface
 from corrteach.models.results import Fit
 
 
@@ -44,9 +43,9 @@ def resized(fit: Fit, groups: Mapping[str, int] | None, rows: int | None) -> Fit
     if not isinstance(groups, Mapping | None):
         column = next(iter(design.recipe.groups()), "tank")
         raise InputError(f"groups= names a column and its number of levels, as in {{{column!r}: 12}}.")
-    terms = zip(design.random, surface.related_terms(fit.model), strict=True)
+    terms = zip(design.random, map(any, fit.model.random.relatives), strict=True)
     related = {part.column for term, is_related in terms if is_related for part in term.parts}
-    if related & set(groups or ()) or (rows is not None and surface.has_correlated_residuals(fit.model)):
+    if related & set(groups or ()) or (rows is not None and fit.model.residual.correlated):
         raise InputError(
             "These are related, so nothing says how others would be. Give calibrate the model, the formula "
             "and a table and tree (or matrix) of the size that you plan."
@@ -57,7 +56,7 @@ def resized(fit: Fit, groups: Mapping[str, int] | None, rows: int | None) -> Fit
         table = _recycled(design, table, column, check_count(f"groups[{column!r}]", count, 2))
     if rows is not None:
         table = _recycled(design, table, None, check_count("rows", rows, 2))
-    return surface.on_table(fit, table)
+    return fit.on_table(table)
 
 
 def _recycled(design: Design, table: pd.DataFrame, column: str | None, count: int) -> pd.DataFrame:
@@ -113,7 +112,7 @@ def drawn(truth: Fit, params: Floats, count: int, rng: np.random.Generator) -> F
     mean = np.tile(model.link.inverse(model.fixed_part(params[None])), (count, 1))
     dispersion = truth.theta["dispersion"]
     excess = max(dispersion - 1, 1e-9)
-    if not surface.is_binomial(model):
+    if not model.family.takes_trials:
         counts = rng.poisson(rng.gamma(mean / excess, excess) / min(dispersion, 1))
         return counts * min(dispersion, 1.0)
     trials = design.trials

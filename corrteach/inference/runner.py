@@ -5,8 +5,7 @@ Each chunk has a random stream of its own, named by its place in the work and no
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from contextvars import ContextVar
+from contextlib import closing
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -16,26 +15,10 @@ import numpy as np
 from corrteach.arguments import generator
 from corrteach.arrays import Seed
 from corrteach.errors import InputError
-from corrteach.notebook import progress
+from corrteach.notebook import embedded, is_embedded, progress
 from corrteach.solvers.linalg import one_blas_thread
 
 Task = Callable[[np.random.Generator, int], Any]  # simulates this many data sets
-
-_embedded = ContextVar("embedded", default=False)
-is_embedded = _embedded.get
-
-
-@contextmanager
-def embedded() -> Iterator[None]:
-    """Simulations in this block are part of something larger, such as a study or a slider's picture.
-
-    They show no progress bar, and start no workers unless asked.
-    """
-    token = _embedded.set(True)
-    try:
-        yield
-    finally:
-        _embedded.reset(token)
 
 
 def run(

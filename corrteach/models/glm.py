@@ -23,12 +23,13 @@ from corrteach.models.parts.responses import (
     weighted,
     with_weights,
 )
-from corrteach.models.results import Fit
+from corrteach.models.results import Fit, repeatable
 from corrteach.solvers.families import FAMILIES
 from corrteach.solvers.families.family import Family
 from corrteach.solvers.residuals.independent import Residual
 
 
+@repeatable
 def glm(
     formula: str,
     data: Any,

@@ -17,13 +17,14 @@ from corrteach.models.parts.methods import Laplace, Pql
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.random_effects import mixed_design
 from corrteach.models.parts.responses import check_gaussian_link, family_for, weighted, with_weights
-from corrteach.models.results import Fit
+from corrteach.models.results import Fit, repeatable
 from corrteach.solvers.families import FAMILIES
 
 METHODS = {"laplace": Laplace(), "pql": Pql()}
 PQL_FAMILIES = ("binomial", "poisson")
 
 
+@repeatable
 def glmm(
     formula: str,
     data: Any,

@@ -16,10 +16,11 @@ from corrteach.models.parts.responses import (
     weighted,
     with_weights,
 )
-from corrteach.models.results import Fit
+from corrteach.models.results import Fit, repeatable
 from corrteach.solvers.families.continuous import NORMAL
 
 
+@repeatable
 def lm(formula: str, data: Any, *, weights: Any = None) -> Fit:
     """Fit y = Xβ + e with independent errors e ~ N(0, σ²), by least squares.
 

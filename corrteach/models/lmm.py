@@ -16,10 +16,11 @@ from corrteach.models.parts.methods import DDF, NormalLikelihood
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.random_effects import mixed_design
 from corrteach.models.parts.responses import check_single_column, check_spare_rows, weighted, with_weights
-from corrteach.models.results import Fit
+from corrteach.models.results import Fit, repeatable
 from corrteach.solvers.families.continuous import NORMAL
 
 
+@repeatable
 def lmm(
     formula: str,
     data: Any,

@@ -24,7 +24,7 @@ from corrteach.models.parts.methods import NormalLikelihood
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.random_effects import mixed_design
 from corrteach.models.parts.responses import check_single_column, check_spare_rows
-from corrteach.models.results import Fit
+from corrteach.models.results import Fit, repeatable
 from corrteach.solvers.families.continuous import NORMAL
 from corrteach.solvers.fixed_effects import least_squares
 from corrteach.solvers.linalg import Sets, dot, invert, take, times
@@ -33,6 +33,7 @@ from corrteach.solvers.residuals.independent import Known
 MOST_TIPS_IN_MATRIX = 200  # up to here a matrix is quicker than a sweep for each residual variance
 
 
+@repeatable
 def meta(
     formula: str,
     data: Any,

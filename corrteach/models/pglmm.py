@@ -20,7 +20,7 @@ from corrteach.models.parts.identifiability import check_identifiable
 from corrteach.models.parts.methods import NormalLikelihood
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.responses import check_spare_rows, family_for
-from corrteach.models.results import Fit
+from corrteach.models.results import Fit, repeatable
 from corrteach.solvers.families import FAMILIES
 from corrteach.solvers.likelihood.gaussian import GaussianFit, Likelihood
 from corrteach.solvers.linalg import Sets
@@ -31,6 +31,7 @@ from corrteach.solvers.residuals.independent import Residual
 SMOOTHER_FLOOR = 1e-5
 
 
+@repeatable
 def pglmm(
     formula: str,
     data: Any,

@@ -15,6 +15,7 @@ from corrteach.models import report
 from corrteach.models.parts.related import is_sample
 from corrteach.models.parts.species import tree_list
 from corrteach.models.results import Fit, Refits
+from corrteach.models.term_tests import Tests
 
 
 def pool(fit: Fit, trees: Sequence[Any]) -> "Pooled":
@@ -99,14 +100,18 @@ class Pooled(printing.Printed):
         spread = [["Over the trees", "Mean", "2.5%", "97.5%"]]
         for name, values in (self._each.variances | self._each.theta).items():
             spread.append([name, *map(number, (values.mean(), *np.quantile(values, [0.025, 0.975])))])
-        rows = [["Coefficients", "Estimate", "SE", "df", "t", "P", "Due to tree"]]
+        tests = Tests(model, self.fits.responses, self.fits.estimates)
+        is_rough = any(tests.method(tests.support(term)) not in ("wald", "lrt") for term in tests.terms)
+        rows = [
+            ["Coefficients", "Estimate", "SE", "df", "t", "approx. P" if is_rough else "P", "Due to tree"]
+        ]
         for name, estimate in self.params.items():
             df = printing.degrees(self.df[name]) if self.df[name] < 1e4 else ">9999"
             test = [df, f"{self.tvalues[name]:.2f}", printing.pvalue(self.pvalues[name])]
             rows.append(
                 [str(name), number(estimate), number(self.bse[name]), *test, f"{self.tree_share[name]:.1%}"]
             )
-        notes = [*report.about_data(model), *self.health]
+        notes = [*report.about_data(model), *self.health, *[report.APPROXIMATE] * is_rough]
         notes.append("Due to tree: the share of each SE² that comes from doubt about the tree.")
         facts = [f"{report.sizes(model)}; pooled over {self.n_trees:,} trees by Rubin's rules"]
         return printing.Report(model.title, [self.formula], facts, [spread, rows], notes)

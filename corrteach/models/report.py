@@ -1,16 +1,25 @@
 """What a printed fit says: its statistics, variances and coefficients, and what to know about them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import special
 
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
+from corrteach.models.wald import containing
 from corrteach.printing import Report, Table, counted, degrees, number, pvalue, stated_pvalue, variances_are
 from corrteach.solvers.residuals.independent import Known
 
 MOST_LEVELS_SHOWN = 12
+REPORT_ANOVA = (
+    "Wald's P cannot be trusted on a design like this. Report anova's, which tests the whole term, with the "
+    "limits from intervals(fit)."
+)
+APPROXIMATE = (
+    "On a design like this, Wald's P can be much too small. Report the test from anova(fit), which takes "
+    "longer, with the limits from intervals(fit)."
+)
 PENALISED_SEPARATION = (
     "Separation: some rows are predicted perfectly, and only the penalty keeps the coefficients finite. The "
     "data show the sign of such an effect, but set no upper limit to its size."
@@ -22,8 +31,11 @@ RUNAWAY_NOTE = (
 )
 
 
-def of_fit(model: Model, estimates: Estimates, *, shorten: bool) -> Report:
-    """The model, its fit statistics, variances, coefficients, and what to know about them."""
+def of_fit(model: Model, estimates: Estimates, surer: Mapping[str, float] | None, *, shorten: bool) -> Report:
+    """The model, its fit statistics, variances, coefficients, and what to know about them.
+
+    `surer` has anova's P-values where the Wald tests need them, and is None if they would take too long.
+    """
     facts = [sizes(model)]
     if not model.no_likelihood:
         llf, count = estimates.llf[0], model.n_parameters(estimates)
@@ -40,8 +52,9 @@ def of_fit(model: Model, estimates: Estimates, *, shorten: bool) -> Report:
             )
     shown, hidden = coefficients_shown(model) if shorten else (range(len(model.design.columns)), [])
     if shown:
-        tables.append(_coefficient_table(model, estimates, shown))
-    notes = [*hidden, *about_data(model), *health(model, estimates)]
+        tables.append(_coefficient_table(model, estimates, shown, surer))
+    advice = [APPROXIMATE] if surer is None else [REPORT_ANOVA] if surer else []
+    notes = [*hidden, *about_data(model), *health(model, estimates), *advice]
     return Report(model.title, [model.design.formula], facts, tables, notes)
 
 
@@ -108,15 +121,24 @@ def coefficients_shown(model: Model, rest_in: str = ".params") -> tuple[Sequence
     return shown, notes
 
 
-def _coefficient_table(model: Model, estimates: Estimates, shown: Iterable[int]) -> Table:
-    t_tests = np.isfinite(estimates.df).any()
-    rows = [["Coefficients", "Estimate", "SE", *(["df", "t"] if t_tests else ["z"]), "P"]]
-    for j in shown:
-        estimate, error = estimates.params[0, j], estimates.bse[0, j]
-        test = [*([degrees(estimates.df[0, j])] if t_tests else []), f"{estimate / error:.2f}"]
-        rows.append(
-            [model.design.columns[j], number(estimate), number(error), *test, pvalue(estimates.pvalues[0, j])]
-        )
+def _coefficient_table(
+    model: Model, estimates: Estimates, shown: Sequence[int], surer: Mapping[str, float] | None
+) -> Table:
+    """A term's test stands beside its coefficient if they ask one question, and on its own line if not."""
+    design, t_tests = model.design, np.isfinite(estimates.df).any()
+    headings = ["approx. P"] if surer is None else ["Wald P", "anova P"] if surer else ["P"]
+    rows = [["Coefficients", "Estimate", "SE", *(["df", "t"] if t_tests else ["z"]), *headings]]
+    for term in design.terms:
+        columns = range(len(design.columns))[term.columns]
+        for j in filter(set(shown).__contains__, columns):
+            estimate, error = estimates.params[0, j], estimates.bse[0, j]
+            test = [*([degrees(estimates.df[0, j])] if t_tests else []), f"{estimate / error:.2f}"]
+            cells = [number(estimate), number(error), *test, pvalue(estimates.pvalues[0, j])]
+            rows.append([design.columns[j], *cells, *[""] * bool(surer)])
+        if surer and term.name in surer:
+            if len(columns) > 1 or containing(design, term):
+                rows.append([f"{term.name} overall", *[""] * (len(rows[0]) - 1)])
+            rows[-1][-1] = pvalue(surer[term.name])
     return rows
 
 
@@ -140,10 +162,14 @@ def _heterogeneity(model: Model, estimates: Estimates) -> list[str]:
         tests.append(("Heterogeneity: QE", qe, len(model.design.y) - len(columns)))
     if moderators := sum(column != "Intercept" for column in columns):
         tests.append(("Moderators: QM", estimates.extras["qm"][0], moderators))
-    return [
+    lines = [
         f"{name} = {number(value)} on {df:,} df, {stated_pvalue(special.chdtrc(df, value))}"
         for name, value, df in tests
     ]
+    if np.isfinite(qe) and estimates.variances and all(term.names == ("1",) for term in model.design.random):
+        total = sum(model.at(estimates).random.per_row(estimates.variances).values())
+        lines[0] += f"; I² = {np.ravel(total / (total + estimates.extras['typical']))[0]:.1%}"
+    return lines
 
 
 def about_data(model: Model) -> list[str]:

@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache, partial
-from typing import Any, Self
+from functools import cached_property, lru_cache, partial, wraps
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,11 @@ from corrteach.models import prediction, report, shares, simulation
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.responses import check_response, check_varies
+from corrteach.models.term_tests import Tests
 from corrteach.solvers.linalg import one_blas_thread
 
 Overrides = Mapping[str, ArrayLike] | None
+Fitting = TypeVar("Fitting", bound=Callable[..., Any])
 
 
 @lru_cache
@@ -267,6 +269,8 @@ class Results(printing.Printed):
 class Fit(Results):
     """A model fitted to one table. It prints as a summary."""
 
+    call: tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]] | None = None  # see `repeatable`
+
     @classmethod
     def of(cls, model: Model) -> Self:
         """Fit a model to the response of its own design: a batch of one."""
@@ -340,18 +344,41 @@ class Fit(Results):
             simulation.with_inputs(self.model, data, trees), self.estimates, count, changes, seed
         )
 
+    def on_table(self, table: Any) -> "Fit":
+        """The same model, with the same options, fitted to another table."""
+        if self.call is None:
+            raise InputError("This fit cannot be repeated on another table. Call its model on that table.")
+        model, arguments, options = self.call
+        return model(self.formula, table, *arguments, **options)
+
     def summary(self) -> printing.Report:
         """What printing the fit shows, with every coefficient."""
-        return report.of_fit(self.model, self.estimates, shorten=False)
+        return report.of_fit(self.model, self.estimates, self._surer, shorten=False)
 
     def _report(self) -> printing.Report:
-        return report.of_fit(self.model, self.estimates, shorten=True)
+        return report.of_fit(self.model, self.estimates, self._surer, shorten=True)
+
+    @cached_property
+    def _surer(self) -> dict[str, float] | None:
+        return Tests(self.model, self.responses, self.estimates).beside_wald()
 
     def each(self, values: np.ndarray) -> Any:
         return values[0].item()
 
     def _labelled(self, values: Floats, labels: Sequence[Any] | pd.Index) -> pd.Series:
         return pd.Series(values[0], labels, copy=True)
+
+
+def repeatable(model: Fitting) -> Fitting:
+    """A model function whose fits remember their options, so that a larger study can be planned from one."""
+
+    @wraps(model)
+    def fitting(formula: str, data: Any, *arguments: Any, **options: Any) -> Any:
+        fit = model(formula, data, *arguments, **options)
+        fit.call = fitting, arguments, options
+        return fit
+
+    return cast(Fitting, fitting)
 
 
 class Refits(Results):

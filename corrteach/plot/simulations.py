@@ -16,9 +16,9 @@ from corrteach.arguments import check_number
 from corrteach.arrays import Floats
 from corrteach.errors import InputError
 from corrteach.inference.bootstraps import Bootstrap
-from corrteach.inference.runner import is_embedded
 from corrteach.inference.simulated import TURNS, SimulatedTest, count_extreme
 from corrteach.inference.studies import COLUMNS
+from corrteach.notebook import is_embedded
 from corrteach.plot.palette import CYCLE, DATA, HIGHLIGHT, NULL, TRUTH, colour, line_style
 
 # A valid method is marked as inflated in about one study in 500.

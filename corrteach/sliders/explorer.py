@@ -11,9 +11,8 @@ from PIL import Image
 
 from corrteach.arguments import check_count, choose
 from corrteach.errors import InputError
-from corrteach.inference.runner import embedded
 from corrteach.inference.studies import check_signature
-from corrteach.notebook import building_site, in_notebook
+from corrteach.notebook import building_site, embedded, in_notebook
 from corrteach.plot import output
 from corrteach.plot.canvas import SIZE, Canvas, Size
 from corrteach.sliders.slider import Slider

@@ -29,7 +29,9 @@ def test_balanced_groups_get_the_exact_test_on_their_means(spread, reml):
     fit = ct.lmm("y ~ x + (1|g)", d, reml=reml)
     assert (fit.variances["1|g"] == 0) == (spread < 1)
     found, exact = ct.anova(fit).loc["x"], stats.f_oneway(*means.reshape(2, 3).T)
-    assert [found.statistic, found.df_denominator, found.pvalue] == pytest.approx([exact[0], 3, exact[1]], 1e-4)
+    assert [found.statistic, found.df_denominator, found.pvalue] == pytest.approx(
+        [exact[0], 3, exact[1]], 1e-4
+    )
 
     error = np.sqrt(means.reshape(2, 3).var(0, ddof=1).mean())
     pair = ct.contrasts(fit, "x", adjust="none").iloc[0]
@@ -56,11 +58,17 @@ def test_a_quasi_family_gets_an_f_test():
 
 @pytest.mark.parametrize(
     "name",
-    ["glm, nbinom2, 16 rows, 4 levels", "glmm, Poisson, 9 uneven groups, 3 levels", "glmm by PQL, binary, 8 groups"],
+    [
+        "glm, nbinom2, 16 rows, 4 levels",
+        "glmm, Poisson, 9 uneven groups, 3 levels",
+        "glmm by PQL, binary, 8 groups",
+    ],
 )
 def test_refits_hold_the_level_that_the_wald_test_misses(name):
     fit = first(name)
-    Y = fit.simulate(600, dict.fromkeys(fit.params.index[1:], 0), dict.fromkeys(fit.variances.index, 0.5), seed=1)
+    Y = fit.simulate(
+        600, dict.fromkeys(fit.params.index[1:], 0), dict.fromkeys(fit.variances.index, 0.5), seed=1
+    )
     ours, wald = ((ct.anova(fit.refit(Y), test)["pvalue"]["x"] <= 0.05).mean() for test in (None, "wald"))
     assert 0.025 < ours < 0.08 < wald
 
@@ -121,7 +129,7 @@ def test_doubt_about_the_tree_widens_a_pooled_test():
     d = pd.DataFrame({"x": rng.normal(size=20), "y": rng.normal(size=20)}, trees[0].tips)
     pooled = ct.pgls("y ~ x", d, trees, "BM")
     assert ct.anova(pooled).pvalue["x"] == pytest.approx(pooled.pvalues["x"])
-    assert ct.intervals(pooled).lower["x"] <= pooled.conf_int().lower["x"] + 0.01
+    assert ct.intervals(pooled).lower["x"] <= pooled.conf_int().lower["x"]
     with_signal = ct.pgls("y ~ x", d, trees)
     assert ct.anova(with_signal).pvalue["x"] >= with_signal.pvalues["x"] - 1e-9
 

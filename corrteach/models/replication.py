@@ -18,7 +18,6 @@ from scipy import linalg, sparse
 
 from corrteach.arrays import Floats, Ints
 from corrteach.design import RandomTerm
-from corrteach.inference import surface
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
 
@@ -51,13 +50,13 @@ class Replication:
 
     def __init__(self, model: Model) -> None:
         self.model, self.terms = model, model.design.random
-        self.related = surface.related_terms(model)
+        self.related = [any(one) for one in model.random.relatives]
         self._strata: dict[int, Stratum] = {}
 
     def support(self, contrasts: Floats) -> Support:
         """The fewest units that any blend of these rows, which multiply the coefficients, rests on."""
         rows, size = self.model.design.X.shape[1:]
-        plain = Support(rows, rows - size, surface.has_correlated_residuals(self.model))
+        plain = Support(rows, rows - size, self.model.residual.correlated)
         if not self.terms:
             return plain
         # Least squares estimates a contrast by weighting the rows. These are the weights, in terms of Q.
@@ -75,7 +74,7 @@ class Replication:
 
     def scale(self, support: Support, y: Floats, estimates: Estimates) -> Floats:
         """s² for each data set: how much the groups' means vary, over how much the fit says that they do."""
-        residuals, variances = surface.working(self.model, y, estimates)
+        residuals, variances = _working(self.model, y, estimates)
         if support.group is None:
             return (residuals**2 / variances).sum(1) / support.df
         group, weights = self.terms[support.group], 1 / np.maximum(variances, 1e-100)
@@ -103,7 +102,7 @@ class Replication:
                 fits = (is_even or _is_within(group, term)) and share < 0.05
             if term.names != ("1",) or not fits:
                 return support
-        if surface.has_correlated_residuals(self.model):
+        if self.model.residual.correlated:
             return support
         taken_out = self._shared_by_means(support.group)
         df = support.df if taken_out is None else support.units - taken_out.shape[1]
@@ -146,6 +145,17 @@ class Stratum:
         shares, blends = np.linalg.eigh(self.overlap)
         self.among, self.mostly_among = blends[:, shares > 1 - 1e-6], blends[:, shares > 0.7]
         self.df = len(term.levels) - -(-self.mostly_among.shape[1] // len(term.names))
+
+
+def _working(model: Model, y: Floats, estimates: Estimates) -> tuple[Floats, Floats]:
+    """The working response less its fixed part, and each row's own variance."""
+    if model.is_gaussian:
+        return y - model.fixed_part(estimates.params), np.broadcast_to(
+            model.residual.row_variances(estimates), y.shape
+        )
+    with np.errstate(all="ignore"):
+        modes = model.modes(y, estimates, slice(0, len(y)))
+        return modes.random + modes.score / modes.weights, 1 / modes.weights
 
 
 def _indicators(codes: Ints) -> sparse.csr_array:

@@ -8,10 +8,9 @@ import numpy as np
 
 from corrteach.arrays import Flags, Floats, Ints
 from corrteach.errors import InputError
-from corrteach.inference import runner, surface
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
-from corrteach.notebook import progress
+from corrteach.notebook import is_embedded, progress
 from corrteach.solvers.parameters import Truth
 
 DRAWS = 1000  # at least this many stand behind a P-value near 0.05
@@ -24,16 +23,16 @@ Statistic = Callable[[Floats, Floats], Floats]
 
 def refit_seconds(model: Model, estimates: Estimates) -> float:
     """About how long a refit takes in a batch, judged by size alone so that every computer decides alike."""
-    terms = zip(model.design.random, surface.related_terms(model), strict=True)
+    terms = zip(model.design.random, map(any, model.random.relatives), strict=True)
     relatives = max(
         (max(len(part.levels) for part in term.parts) for term, related in terms if related), default=0
     )
     searched = len(estimates.correlations) + len(estimates.theta) + len(estimates.variances)
     cells = len(model.design.y) * (1 + len(model.design.columns) / 4) + relatives**2 / 20
-    if surface.is_gaussian(model):
+    if model.is_gaussian:
         slowness = 30 if relatives and estimates.theta else 3 if estimates.theta else 1
         return 2e-7 * cells * slowness * max(searched - 1, 1) ** 2
-    slowness = 200 if surface.has_correlated_residuals(model) else 10 if model.design.random else 3
+    slowness = 200 if model.residual.correlated else 10 if model.design.random else 3
     return 2e-7 * cells * slowness * (10 if relatives and estimates.theta else 1) * searched**1.7
 
 
@@ -101,7 +100,7 @@ def simulate(
     at_once = 1 if model.sets > 1 else max(1, int(min(1 / seconds, DRAWS)) // sets)
     parts: list[Floats] = []
     may_stop = sets == 1 and observed is not None
-    with progress(each * sets, "simulated data sets", shown=not runner.is_embedded()) as advance:
+    with progress(each * sets, "simulated data sets", shown=not is_embedded()) as advance:
         for count in _rounds(each, at_once, early=may_stop):
             truth = null if sets == 1 else null.take(np.tile(np.arange(sets), count))
             parts.append(_drawn(model, rng, count * sets, truth, statistic).reshape(count, sets).T)

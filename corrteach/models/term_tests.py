@@ -7,18 +7,20 @@ from typing import Literal
 
 import numpy as np
 
-from corrteach.arrays import Floats
+from corrteach.arrays import Flags, Floats
 from corrteach.design import FixedTerm
-from corrteach.inference import null_simulation, surface, wald
-from corrteach.inference.null_simulation import NullDraws
-from corrteach.inference.replication import Replication, Support
+from corrteach.models import null_simulation, wald
+from corrteach.models.null_simulation import NullDraws
 from corrteach.models.parts.estimates import Estimates
+from corrteach.models.parts.methods import Firth
 from corrteach.models.parts.model import Model
+from corrteach.models.replication import Replication, Support
 
 # "wald" is the fit's own t, F or z. "means" is the test on groups' means, and "deviance" the F-test of a GLM
 # with a dispersion. "units" is a Wald test on the design's df, for a model too large to simulate.
-Method = Literal["wald", "lrt", "deviance", "means", "units", "simulation"]
+Kind = Literal["wald", "lrt", "deviance", "means", "units", "simulation"]
 ENOUGH_FOR_SATTERTHWAITE = 10  # degrees of freedom
+PRINT_SECONDS = 1.2  # as judged from the model's size
 
 
 @dataclass
@@ -48,21 +50,26 @@ class Tests:
         return "kernel" in self.estimates.extras or not self.model.no_likelihood
 
     @property
-    def usual(self) -> Method:
+    def ran_off(self) -> Flags:
+        """Whether separation has sent a coefficient towards infinity."""
+        return self.estimates.separated & (not self.model.method.is_penalised)
+
+    @property
+    def usual(self) -> Kind:
         """What R's car::Anova or drop1 would do."""
-        return "lrt" if self.has_likelihood and not surface.is_gaussian(self.model) else "wald"
+        return "lrt" if self.has_likelihood and not self.model.is_gaussian else "wald"
 
     def support(self, term: FixedTerm) -> Support:
         if not self.model.design.random:
             return self.replication.support(np.empty(0))
         return self.replication.support(wald.type_two(self.model.design, term, self._unscaled)[0])
 
-    def method(self, support: Support) -> Method:
+    def method(self, support: Support) -> Kind:
         """The cheapest test that holds its level for a comparison with this support."""
         model, estimates = self.model, self.estimates
         searched = len(estimates.variances) + len(estimates.theta)
-        if surface.is_gaussian(model):
-            if surface.has_known_variances(model) and not model.design.random:
+        if model.is_gaussian:
+            if not model.residual.scaled and not model.design.random:
                 return "means" if searched else "wald"
             if searched == 1 and not model.design.random:  # the covariance is known but for its scale
                 return "wald"
@@ -81,11 +88,11 @@ class Tests:
             "simulation" if null_simulation.is_affordable(model, estimates) else self.approximation(support)
         )
 
-    def approximation(self, support: Support) -> Method:
+    def approximation(self, support: Support) -> Kind:
         """The best test that needs no simulation."""
         return "means" if support.by_means else "units"
 
-    def test(self, term: FixedTerm, method: Method | None = None) -> TermTest:
+    def test(self, term: FixedTerm, method: Kind | None = None) -> TermTest:
         """A type II test: the term against the model with every other term that does not contain it."""
         support = self.support(term)
         chosen = method or self.method(support)
@@ -104,7 +111,28 @@ class Tests:
         test.pvalue = np.where(self.estimates.converged, test.pvalue, np.nan)
         return test
 
-    def reference(self, contrasts: Floats, support: Support, method: Method) -> tuple[Floats, Floats]:
+    def beside_wald(self) -> dict[str, float] | None:
+        """For a printed fit, each term's P if the Wald tests cannot be trusted; None if that is slow."""
+        if not self.estimates.converged[0]:
+            return {}
+        methods = {term: self.method(self.support(term)) for term in self.terms}
+        refits = sum(
+            2 * null_simulation.DRAWS if kind == "simulation" else 2
+            for kind in methods.values()
+            if kind != "wald"
+        )
+        if not ({"means", "units", "simulation"} & set(methods.values()) or self.ran_off[0]):
+            return {}
+        if (
+            "units" in methods.values()
+            or refits * null_simulation.refit_seconds(self.model, self.estimates) > PRINT_SECONDS
+        ):
+            return None
+        pvalues = {term.name: self.test(term).pvalue[0] for term in self.terms}
+        plain = [self.test(term, "wald").pvalue[0] for term in self.terms]
+        return {} if np.allclose(list(pvalues.values()), plain, rtol=1e-3, atol=0) else pvalues
+
+    def reference(self, contrasts: Floats, support: Support, method: Kind) -> tuple[Floats, Floats]:
         """For contrasts (sets, q, p), the denominator df of F and the factor that divides Wald's χ²."""
         sets = len(self.y)
         if method == "means":
@@ -135,7 +163,7 @@ class Tests:
         design = self.model.design
         dropped = [term, *wald.containing(design, term)]
         smaller = self._without(self.model, dropped)
-        null = surface.by_reml(smaller).estimate(self.y, matrices=False)
+        null = smaller.by_reml().estimate(self.y, matrices=False)
         params = np.zeros(self.estimates.params.shape)
         params[:, np.isin(design.columns, smaller.design.columns)] = null.params
 
@@ -146,7 +174,7 @@ class Tests:
 
         return null_simulation.simulate(self.model, self.y, replace(null, params=params), statistic, observed)
 
-    def _by_wald(self, term: FixedTerm, support: Support, method: Method) -> TermTest:
+    def _by_wald(self, term: FixedTerm, support: Support, method: Kind) -> TermTest:
         estimates, design = self.estimates, self.model.design
         contrasts = wald.type_two(design, term, estimates.matrices["covariance"])
         denominator, scale = self.reference(contrasts, support, method)
@@ -171,10 +199,10 @@ class Tests:
             name += " with Kenward and Roger's df" if is_adjusted else " with Satterthwaite's df"
         pvalue = wald.upper_tail(statistic, df, denominator)
         if method != "wald":  # an infinite estimate has an infinite standard error
-            pvalue = np.where(estimates.separated, np.nan, pvalue)
+            pvalue = np.where(self.ran_off, np.nan, pvalue)
         return TermTest(name, statistic, df, denominator, pvalue, notes)
 
-    def _by_likelihood(self, term: FixedTerm, method: Method) -> TermTest:
+    def _by_likelihood(self, term: FixedTerm, method: Kind) -> TermTest:
         design, estimates = self.model.design, self.estimates
         above = wald.containing(design, term)
         statistic = _ratio(self._observed_likelihood(above), self._observed_likelihood([term, *above]))
@@ -212,7 +240,7 @@ class Tests:
 
     def _likelihood(self, dropped: Collection[FixedTerm], y: Floats) -> Floats:
         model = self.model.by_ml()
-        return surface.log_likelihood(model, self._without(model, dropped), y)
+        return log_likelihood(model, self._without(model, dropped), y)
 
     def _without(self, model: Model, dropped: Collection[FixedTerm]) -> Model:
         kept = [term.name for term in model.design.terms if term not in dropped]
@@ -241,6 +269,14 @@ def simulated_test(draws: NullDraws, observed: Floats, df: int, denominator: flo
     elif pvalue[0] < 1 / values.size:
         notes.append("P is extrapolated beyond the simulations, so report it as P < 0.001.")
     return TermTest(name, observed, df, np.full(len(observed), np.inf), pvalue, notes)
+
+
+def log_likelihood(model: Model, kept: Model, y: Floats) -> Floats:
+    """What a likelihood ratio compares, for `kept`, which is `model` with fewer columns."""
+    if isinstance(model.method, Firth):  # under the penalty of the whole model
+        return model.method.penalised(model, y, np.isin(model.design.columns, kept.design.columns))
+    estimates = kept.estimate(y, matrices=False)
+    return np.where(estimates.converged, estimates.extras.get("kernel", estimates.llf), np.nan)
 
 
 def _ratio(larger: Floats, smaller: Floats) -> Floats:
