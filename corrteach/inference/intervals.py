@@ -165,7 +165,7 @@ def honest_errors(tests: Tests, rows: Floats, se: Floats, df: Floats) -> tuple[F
     )
     for support in dict.fromkeys(supports):
         method, own = tests.method(support), np.flatnonzero([one == support for one in supports])
-        if method not in SOURCES:
+        if method not in SOURCES or (tests.ran_off[0] and support.group is None):
             continue
         if support.df < 1:
             se[own] = np.nan
@@ -182,7 +182,7 @@ def honest_errors(tests: Tests, rows: Floats, se: Floats, df: Floats) -> tuple[F
         se[own] *= np.nan_to_num(factors if len(factors) == len(own) else np.max(factors), nan=1.0)
         notes.append(
             f"Where df is {support.df:,}, the comparison rests on {tests.units(support)}, and its se is "
-            f"adjusted to match ({SOURCES[method].format(tests.units(support))})."
+            + ("scaled to match a simulated test." if method == "simulation" else "estimated from them.")
         )
     return se, df, notes
 

@@ -31,8 +31,9 @@ def refit_seconds(model: Model, estimates: Estimates) -> float:
     cells = len(model.design.y) * (1 + len(model.design.columns) / 4) + relatives**2 / 20
     if model.is_gaussian:
         slowness = 30 if relatives and estimates.theta else 3 if estimates.theta else 1
+        slowness *= 1 if model.residual.scaled else 25
         return 2e-7 * cells * slowness * max(searched - 1, 1) ** 2
-    slowness = 200 if model.residual.correlated else 10 if model.design.random else 3
+    slowness = 100 if model.residual.correlated else 5 if model.design.random else 3
     return 2e-7 * cells * slowness * (10 if relatives and estimates.theta else 1) * searched**1.7
 
 

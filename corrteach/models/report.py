@@ -13,7 +13,7 @@ from corrteach.solvers.residuals.independent import Known
 
 MOST_LEVELS_SHOWN = 12
 REPORT_ANOVA = (
-    "Wald's P cannot be trusted on a design like this. Report anova's, which tests the whole term, with the "
+    "Wald's P can mislead on a design like this. Report anova's, which tests the whole term, with the "
     "limits from intervals(fit)."
 )
 APPROXIMATE = (

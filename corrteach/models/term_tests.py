@@ -84,6 +84,8 @@ class Tests:
             return "lrt"
         if support.is_plenty:
             return self.usual
+        if support.by_means and not self.has_likelihood:  # PQL's variances are too small to simulate from
+            return "means"
         return (
             "simulation" if null_simulation.is_affordable(model, estimates) else self.approximation(support)
         )
@@ -130,7 +132,8 @@ class Tests:
             return None
         pvalues = {term.name: self.test(term).pvalue[0] for term in self.terms}
         plain = [self.test(term, "wald").pvalue[0] for term in self.terms]
-        return {} if np.allclose(list(pvalues.values()), plain, rtol=1e-3, atol=0) else pvalues
+        is_same = np.allclose(list(pvalues.values()), plain, rtol=0.05, atol=1e-12)
+        return {} if is_same and "simulation" not in methods.values() else pvalues
 
     def reference(self, contrasts: Floats, support: Support, method: Kind) -> tuple[Floats, Floats]:
         """For contrasts (sets, q, p), the denominator df of F and the factor that divides Wald's χ²."""

@@ -101,7 +101,8 @@ def test_plenty_of_groups_need_no_simulation():
 
 def test_pql_names_its_test_and_refuses_a_likelihood_ratio():
     fit = first("glmm by PQL, binary, 8 groups")
-    assert "Wald χ² against" in ct.anova(fit).attrs["test"]
+    assert "F-test on the means of the 8 levels of g" in str(ct.anova(fit))
+    assert "Wald χ² against" in str(ct.anova(fit, "simulation"))
     with pytest.raises(ct.InputError, match="PQL"):
         ct.anova(fit, "lrt")
 

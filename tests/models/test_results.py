@@ -149,9 +149,9 @@ def test_bad_arguments_are_refused(mixed, call, words):
 def test_several_zero_variances_are_named_in_one_sentence():
     a, b, c = np.indices((4, 4, 4)).reshape(3, -1)
     table = {"y": (a + b + c) % 4, "a": a, "b": b, "c": c}  # every level has the same mean
-    (several,) = ct.lmm("y ~ (1|a) + (1|b) + (1|c)", table).summary().notes
+    (several,) = ct.lmm("y ~ (1|a) + (1|b) + (1|c)", table).health
     assert several.startswith("The variances of 1|a, 1|b and 1|c are estimated at zero")
-    (one,) = ct.lmm("y ~ (1|a)", table).summary().notes
+    (one,) = ct.lmm("y ~ (1|a)", table).health
     assert one.startswith("The variance of 1|a is estimated at zero, the boundary of its range")
 
 
