@@ -89,7 +89,7 @@ class Sample:
         plain = [row for row in rows if not _is_remark(grid.filled(row)[0])] or list(rows)
         full = [row for row in plain if len(grid.filled(row)) > 1]
         self.has_columns = 2 * len(full) >= len(plain) - plain.index(full[0]) if full else False
-        body = full if self.has_columns else plain
+        body = full if self.has_columns and len(full) > 1 else plain
         self.cells = grid.cells[body[len(body) // 2 :]]
         self.used: list[int] = np.flatnonzero(self.cells.astype(bool).any(0)).tolist()
         self.numeric = []
@@ -172,7 +172,7 @@ def find_header(grid: Grid) -> int:
         header = next((row for row in rows if sample.holds_names(row)), header)
     _check_nothing_above(sample, header, rows[: rows.index(header)])
     names = grid.cells[header]
-    is_alike = sample.recurs(header, sample.used[0]) and not is_number(names[sample.used[0]])
+    is_alike = sample.recurs(header, sample.used[0]) and not _are_years(names.tolist())
     is_sure = sample.holds_names(header) and not re.search(r"\d", names[sample.used[0]])  # "treatment"
     if (is_alike or sample.resembles(header)) and not (is_sure or sample.holds_values(header)):
         raise InputError(

@@ -189,10 +189,13 @@ def _best_separator(text: str) -> str:
         # Any sentence has spaces, so they must give rows of one length.
         runs = (list(run) for _, run in groupby(rows, len if separator == " " else lambda row: len(row) > 1))
         run = max((run for run in runs if len(run[0]) > 1), key=len)
-        if separator == "\t" and len(run) > 1 and len(set(map(len, run))) == 1:
-            return separator  # nobody types a tab in a value
+        is_even = len(run) > 1 and 2 * list(map(len, run)).count(len(run[0])) > len(run)
+        if separator == "\t" and is_even and '" "' not in lines[0]:
+            return separator  # outside quotes, nobody types a tab in a value
         above = lines[: rows.index(run[0])][-1:]
-        if separator == " " and any(other in line for other in merits for line in above):
+        if separator == " " and any(
+            other in line and '" "' not in line for other in merits for line in above
+        ):
             continue  # these spaces are in labels, under names that another separator parts
         numbers = sum(bool(is_number(cell.strip())) for cell in chain.from_iterable(run))
         most = max((found for _, found in merits.values()), default=1)

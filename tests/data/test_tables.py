@@ -182,6 +182,8 @@ def test_awkward_layouts(read, text, expected):
         ("s,x,y\na,3.1,5\nb,4.7,1\nc,2.2,2\nd,6.9,3\ne,1.3,4\n,3.64,3\n", "line 7 .* summary"),
         (CSV + "TOTAL (all sites),,1400,1200\n", "line 6 .* summary.*text='species'"),
         ("plot,x,y\np1,1,2\np2,3,5\np3,2,2\n,,\nsite,z,\ns1,4,\ns2,6,\n", r"line 6 \(site\).*second table"),
+        ("plot;\n672;lost\n180;5.4\n779;7.3\n", r"line 2 \(672\) is like the rows below"),
+        ("plot,site\nPlot 4,m\nPlot 7\nPlot 9,open\n", "line 3 has 1 values"),
         ("Masses,spring\na,b\n1,2\n3,4\n", "lines 1 and 2.*header=2"),
         (b"\x89PNG\r\n\x00\x00\x81", "not a text file"),
     ],
