@@ -38,6 +38,7 @@ def glm(
     firth: bool = False,
     *,
     weights: Any = None,
+    zeros: str | None = None,
 ) -> Fit:
     """Fit link(mean) = Xβ + offset by maximum likelihood; the family ties the variance to the mean.
 
@@ -49,24 +50,28 @@ def glm(
     Counts with mean μ have variance μ in "poisson", dispersion·μ in "quasipoisson", μ + μ²/k in "nbinom2" and
     (1 + dispersion)·μ in "nbinom1", all with a log link. Positive measurements have variance dispersion·μ² in
     "gamma", whose link is "inverse", as in R, unless you ask for `link="log"`. Shares between 0 and 1 have
-    variance μ(1 − μ)/(1 + precision) in "beta". Estimates of k, the dispersion and the precision are in
-    `theta`.
+    variance μ(1 − μ)/(1 + precision) in "beta"; "ordbeta" takes exact 0s and 1s too. "betabinomial" is for
+    overdispersed successes and failures. Estimates of k, the dispersion and the precision are in `theta`.
+
+    `zeros="~ 1"` or `"~ x"` is a formula for the logit of the probability of an extra zero, as glmmTMB's
+    `ziformula`. Its coefficients are in `theta`. With "gamma" or "beta", every zero is an extra one.
 
     `weights` names a column, as in R: the trials behind each proportion, or else the number of observations
     that each row is the mean of.
     """
 
     name, firth = choose("family", family, FAMILIES), check_flag("firth", firth)
-    if name == "gaussian" and not firth:
+    if name == "gaussian" and not firth and zeros is None:
         check_gaussian_link(link)
         return lm(formula, data, weights=weights)
     table, extra = with_weights(data, formula, weights)
-    design, residual = weighted(build_design(formula, table, extra=extra), extra, name)
+    design = build_design(formula, table, extra=extra, submodels={"zeros": zeros})
+    design, residual = weighted(design, extra, name)
     check_no_random_terms(design, "glm", "glmm")
     chosen, title = family_for(name, link, design), "Generalised linear model ({family})"
     if chosen.quasi or chosen.parameters:
         check_spare_rows(design)
-    method: Method = JointNewton() if chosen.parameters and name != "gamma" else Irls()
+    method: Method = JointNewton() if chosen.parameters and chosen.name != "gamma" else Irls()
     if firth:
         _check_firth(design, chosen, residual)
         method, title = Firth(), "Generalised linear model with Firth's penalty ({family})"
@@ -75,7 +80,9 @@ def glm(
 
 def _check_firth(design: Design, family: Family, residual: Residual) -> None:
     if family.name not in ("binomial", "poisson") or family.link is not family.links[0]:
-        raise InputError('firth=True is for family="binomial" with the logit link, and for family="poisson".')
+        raise InputError(
+            'firth=True is for family="binomial" with the logit link, and for family="poisson", without zeros=.'
+        )
     if not design.columns:
         raise InputError("firth=True needs at least one coefficient. Keep the intercept in the formula.")
     if residual.weights is not None:

@@ -34,23 +34,28 @@ def glmm(
     method: str = "laplace",
     *,
     weights: Any = None,
+    zeros: str | None = None,
     unmatched: str = "refuse",
 ) -> Fit:
     """Fit link(mean) = Xβ + Zu + offset, with normal random effects u, by the Laplace approximation.
 
-    Families and links are those of `glm`; random terms, `cov` and `unmatched` are those of `lmm`. The fit is
+    Families, links and `zeros` are those of `glm`; random terms, `cov` and `unmatched` are those of `lmm`. The fit is
     by maximum likelihood, and its z-tests allow for the uncertainty of the variances, as in glmmTMB.
     `method="pql"` uses penalised quasi-likelihood instead, as ape's `binaryPGLMM` does; it has no likelihood.
     `weights` names the column of trials behind a binomial proportion.
     """
 
     name, method = choose("family", family, FAMILIES), choose("method", method, METHODS)
-    if name == "gaussian" and method == "laplace":
+    if name == "gaussian" and method == "laplace" and zeros is None:
         check_gaussian_link(link)
         return lmm(formula, data, reml=False, cov=cov, weights=weights, unmatched=unmatched)
     check_mixed_family(name, method, "glmm", "a random effect with one level for each row")
+    if method == "pql" and zeros is not None:
+        raise InputError('zeros= needs a likelihood, and PQL has none. Leave out method="pql".')
     table, extra = with_weights(data, formula, weights)
-    design, random, notes = mixed_design(formula, table, cov, unmatched, "glm", extra=extra)
+    design, random, notes = mixed_design(
+        formula, table, cov, unmatched, "glm", extra=extra, submodels={"zeros": zeros}
+    )
     design, residual = weighted(design, extra, name)
     if residual.weights is not None:
         raise InputError(

@@ -45,7 +45,8 @@ def of_fit(model: Model, estimates: Estimates, surer: Mapping[str, float] | None
         facts.append(f"{name} {llf:.2f}, AIC {2 * count - 2 * llf:.2f}, BIC {bic:.2f}")
     facts += _heterogeneity(model, estimates) if isinstance(model.residual, Known) else []
     tables = [_variance_table(model, estimates)] if estimates.variances else []
-    for heading, values in (("Correlations", estimates.correlations), ("Parameters", estimates.theta)):
+    theta = {key: value for key, value in estimates.theta.items() if key not in model.family.coefficients}
+    for heading, values in (("Correlations", estimates.correlations), ("Parameters", theta)):
         if values:
             tables.append(
                 [[heading, "Estimate"], *([key, number(value[0])] for key, value in values.items())]
@@ -54,6 +55,8 @@ def of_fit(model: Model, estimates: Estimates, surer: Mapping[str, float] | None
     if shown:
         tables.append(_coefficient_table(model, estimates, shown, surer))
     advice = [APPROXIMATE] if surer is None else [REPORT_ANOVA] if surer else []
+    if model.family.coefficients:
+        tables.append(_zeros_table(model, estimates))
     notes = [*hidden, *about_data(model), *health(model, estimates), *advice]
     return Report(model.title, [model.design.formula], facts, tables, notes)
 
@@ -142,6 +145,17 @@ def _coefficient_table(
     return rows
 
 
+def _zeros_table(model: Model, estimates: Estimates) -> Table:
+    rows, names = [["Logit of an extra zero", "Estimate", "SE", "z", "P"]], model.family.coefficients
+    errors = np.sqrt(np.diag(estimates.matrices["joint"][0])[-len(names) :])
+    for name, error in zip(names, errors, strict=True):
+        estimate = estimates.theta[name][0]
+        z = estimate / error if np.isfinite(estimate) and estimates.converged[0] else np.nan
+        test = [number(error), f"{z:.2f}", pvalue(2 * special.ndtr(-abs(z)))] if np.isfinite(z) else [""] * 3
+        rows.append([name, number(estimate), *test])
+    return rows
+
+
 def _variance_table(model: Model, estimates: Estimates) -> Table:
     """A matrix whose diagonal is not 1 multiplies its variance, so what that adds to a row is shown too."""
     rows = [["Variances", "Variance", "SD"]]
@@ -202,6 +216,12 @@ def health(model: Model, estimates: Estimates) -> list[str]:
 
 def _boundary_notes(model: Model, estimates: Estimates) -> list[str]:
     notes = [model.family.boundary_note(estimates.theta), model.residual.boundary_note(estimates)]
+    if "ran_off" in estimates.extras and estimates.extras["ran_off"][0]:
+        notes.append(
+            "Some rows have no extra zeros, or nothing else, so coefficients of zeros= have run off towards "
+            "infinity. Where a standard error is huge, that estimate and its P-value mean nothing. Simplify "
+            "zeros=, or leave it out."
+        )
     if zero := [key for key, value in estimates.variances.items() if value[0] == 0]:
         notes.append(
             f"{variances_are(zero)} estimated at zero, the boundary of {'their' if zero[1:] else 'its'} "

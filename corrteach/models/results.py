@@ -261,7 +261,7 @@ class Results(printing.Printed):
     def _fitted(self) -> Floats:
         def fitted(y: Floats, estimates: Estimates, sets: slice) -> Floats:
             eta = self.model.fixed_part(estimates.params, sets) + self.model.random_values(y, estimates, sets)
-            return self.model.family_at(estimates).mean(eta)
+            return self.model.family_at(estimates, sets).mean(eta)
 
         return np.concatenate(self._in_batches(fitted))
 

@@ -104,6 +104,24 @@ class StandardDeviation(Parameter):
 SD = StandardDeviation()
 
 
+class LogOdds(Parameter):
+    """±log sinh²(x), for the odds of something that may never happen: then x is 0, an ordinary point."""
+
+    starts = np.full(1, 0.4)
+
+    def __init__(self, name: str = "", sign: int = 1) -> None:
+        self.name, self.sign = name, sign
+
+    def value(self, x: Floats) -> Floats:
+        return self.sign * np.log(SD.variance(x))
+
+    def coordinate(self, value: Floats) -> Floats:
+        return SD.coordinate(np.exp(self.sign * value / 2))
+
+    def edge(self, x: Floats) -> Floats:
+        return np.zeros(x.shape)
+
+
 class Interval(Parameter):
     """A parameter from `first` to `last`, as a coordinate with folds at 0 and π/2.
 

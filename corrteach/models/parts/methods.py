@@ -15,8 +15,16 @@ from corrteach.solvers.covariance.protocol import Covariance
 from corrteach.solvers.families.family import Family
 from corrteach.solvers.fixed_effects import Predictors, least_squares
 from corrteach.solvers.likelihood.gaussian import GaussianFit, Likelihood, kenward_roger, satterthwaite
-from corrteach.solvers.likelihood.glm import FirthFit, fit_firth, fit_glm, fit_jointly, leading_covariance
-from corrteach.solvers.likelihood.laplace import fit_laplace
+from corrteach.solvers.likelihood.glm import (
+    FirthFit,
+    JointFit,
+    fit_firth,
+    fit_glm,
+    fit_jointly,
+    joint_covariance,
+    leading_covariance,
+)
+from corrteach.solvers.likelihood.laplace import LaplaceFit, fit_laplace
 from corrteach.solvers.likelihood.pql import fit_pql
 from corrteach.solvers.likelihood.two_state_starts import fit_two_state
 from corrteach.solvers.linalg import Sets, dot, take
@@ -162,13 +170,13 @@ class JointNewton(Method):
 
     def solve(self, model: Model, y: Floats, sets: Sets) -> Estimates:
         predictors = model.predictors.take(sets)
-        fit = fit_jointly(model.family, predictors, take(model.design.offset, sets), y)
+        fit = fit_jointly(model.family.take(sets), predictors, take(model.design.offset, sets), y)
         family = model.family.at(fit.own, y)
         if family.holds_own_fixed:
             covariance = predictors.covariance(family.expected_weight(fit.eta))
         else:
             covariance = leading_covariance(fit.hessian, len(model.design.columns))
-        return Estimates.wald(
+        estimates = Estimates.wald(
             predictors.original(fit.coefficients),
             predictors.original_covariance(covariance),
             llf=fit.kernel,
@@ -177,6 +185,7 @@ class JointNewton(Method):
             at_boundary=fit.on_edge.any(1),
             separated=fit.separated,
         )
+        return _with_joint(estimates, model, y, sets, fit)
 
 
 class Firth(Method):
@@ -247,18 +256,19 @@ class Laplace(Method):
     def solve(self, model: Model, y: Floats, sets: Sets) -> Estimates:
         fit = fit_laplace(*_batch(model, sets), y)
         variances, correlations, _ = model.random.describe(fit.theta)
-        return Estimates.wald(
+        estimates = Estimates.wald(
             fit.params,
             fit.covariance,
             llf=fit.llf,
             variances=variances,
             correlations=correlations,
-            theta=fit.own,
+            theta=model.family.at(fit.own, y).theta,
             converged=fit.converged & ~fit.ran_away,
             at_boundary=fit.on_edge.any(1) | fit.ran_away,
             separated=fit.separated,
             extras={"theta": fit.theta, "scale": np.ones(len(y)), "ran_away": fit.ran_away.astype(float)},
         )
+        return _with_joint(estimates, model, y, sets, fit)
 
 
 class Pql(Laplace):
@@ -313,11 +323,22 @@ class TwoStateLikelihood(Method):
 
 def _batch(model: Model, sets: Sets) -> tuple[Family, Covariance, Predictors, Floats]:
     return (
-        model.family,
+        model.family.take(sets),
         model.covariance.take(sets),
         model.predictors.take(sets),
         take(model.design.offset, sets),
     )
+
+
+def _with_joint(
+    estimates: Estimates, model: Model, y: Floats, sets: Sets, fit: JointFit | LaplaceFit
+) -> Estimates:
+    """Where the mean depends on the family's own parameters, its bands need their uncertainty too."""
+    if model.family.has_own_mean:
+        joint, ran_off = joint_covariance(model.family, model.predictors.take(sets), y, fit.own, fit.hessian)
+        estimates.matrices["joint"], estimates.extras["ran_off"] = joint, ran_off.astype(float)
+        estimates.at_boundary = estimates.at_boundary | ran_off
+    return estimates
 
 
 def _separated(model: Model, y: Floats, sets: Sets) -> Flags:

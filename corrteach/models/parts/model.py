@@ -142,7 +142,10 @@ class Model:
     @property
     def sets(self) -> int:
         """How many data sets have predictors (or trees) of their own; 1 if all share them."""
-        return max(len(self.design.X), len(self.design.offset), self.random.sets, self.residual.sets)
+        arrays = (
+            array for one in (self.design, *self.design.submodels.values()) for array in (one.X, one.offset)
+        )
+        return max(*map(len, arrays), self.random.sets, self.residual.sets)
 
     @cached_property
     def predictors(self) -> Predictors:
@@ -160,10 +163,11 @@ class Model:
 
     def why_not_nested(self, reduced: "Model") -> str | None:
         """What keeps this model from reducing to the other, where `random_keys` cannot tell."""
-        own, other = self.family.name, reduced.family.name
-        if own != other and not (self.family.contains_plain and other == self.family.plain.name):
-            return f"family {other!r} is not a special case of {own!r}. Use compare"
-        return self.random.why_not_nested(reduced.random) or self.residual.why_not_nested(reduced.residual)
+        return (
+            self.family.why_not_nested(reduced.family)
+            or self.random.why_not_nested(reduced.random)
+            or self.residual.why_not_nested(reduced.residual)
+        )
 
     # The same model, with one thing changed.
 
@@ -179,13 +183,16 @@ class Model:
         """On a design with the same rows and random terms."""
         same = design.random is self.design.random
         random = self.random if same else replace(self.random, terms=design.random)
-        return replace(self, design=design, random=random, residual=self.residual.for_design(design))
+        family, residual = self.family.for_design(design), self.residual.for_design(design)
+        return replace(self, design=design, family=family, random=random, residual=residual)
 
     def with_trees(self, trees: Sequence[Any]) -> Self:
         """With another tree for each data set."""
         if isinstance(residual := self.residual, Evolved):
             forks = stacked_forks(trees, residual.names, twins=residual.process.allows_twins)
-            return replace(self, residual=OnTree(residual.process, residual.names, forks))
+            return replace(
+                self, residual=OnTree(residual.process, residual.names, forks, errors=residual.errors)
+            )
         if not self.random:
             raise InputError(f"trees= is for models with a tree; this one ({self.title}) has none.")
         return replace(self, random=self.random.with_trees(trees))
@@ -194,7 +201,8 @@ class Model:
         """With the predictors and the tree of one data set."""
         design, own, random = self.design, slice(j, j + 1), self.random.of_set(j)
         design = replace(design, X=take(design.X, own), offset=take(design.offset, own), random=random.terms)
-        return replace(self, design=design, random=random, residual=self.residual.take(own))
+        family, residual = self.family.take(own), self.residual.take(own)
+        return replace(self, design=design, family=family, random=random, residual=residual)
 
     def at(self, truth: Truth | None = None) -> Self:
         """With correlations that fade held at one data set's rates, or else at middling ones."""
@@ -290,9 +298,9 @@ class Model:
         """Xβ + offset."""
         return times(take(self.design.X, sets), params) + take(self.design.offset, sets)
 
-    def family_at(self, truth: Truth) -> Family:
+    def family_at(self, truth: Truth, sets: Sets = slice(None)) -> Family:
         """The family with each data set's own parameters."""
-        return self.family.given(truth.theta)
+        return self.family.take(sets).given(truth.theta)
 
     def observed(self, y: Floats) -> Floats:
         """The response on the scale of the fitted values."""
@@ -310,7 +318,7 @@ class Model:
             weights = np.broadcast_to(1 / self.residual.take(sets).variances(theta), y.shape)
             return covariance.modes(theta, y - fixed, weights)
         start = self.link.of(self.family.start(y))
-        mode = find_mode(self.family_at(estimates), covariance, theta, fixed, y, start, 1e-8)
+        mode = find_mode(self.family_at(estimates, sets), covariance, theta, fixed, y, start, 1e-8)
         return Modes(mode.eta + mode.step - fixed, mode.score, mode.weights)
 
     def random_values(self, y: Floats, estimates: Estimates, sets: slice) -> Floats:

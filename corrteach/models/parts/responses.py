@@ -13,12 +13,13 @@ from corrteach.design.columns import as_table
 from corrteach.errors import InputError
 from corrteach.solvers.families import FAMILIES
 from corrteach.solvers.families.continuous import NORMAL, Gaussian
-from corrteach.solvers.families.family import Family
+from corrteach.solvers.families.family import INVERSE, Family
+from corrteach.solvers.families.zeros import ZeroInflated
 from corrteach.solvers.residuals.independent import Residual, Weighted
 
 
 def family_for(name: str, link: str | None, design: Design) -> Family:
-    """The family with this name and link, for this design's response."""
+    """The family with this name and link, for this design's response, and with its extra zeros."""
     kind = FAMILIES[name]
     links = {one.name: one for one in kind.links}
     chosen = links[choose(f"link for family {name!r}", link or next(iter(links)), links)]
@@ -26,7 +27,50 @@ def family_for(name: str, link: str | None, design: Design) -> Family:
         check_single_column(design, f"family {name!r}")
     elif design.trials is not None:
         _check_trials(design, design.trials)
-    return NORMAL if kind is Gaussian else kind.of(chosen, design.trials, name.startswith("quasi"))
+    family = NORMAL if kind is Gaussian else kind.of(chosen, design.trials, name.startswith("quasi"))
+    if "zeros" not in design.submodels:
+        return family
+    if reason := _why_no_extra_zeros(family, design):
+        raise InputError(f"zeros= cannot be used here: {reason}.")
+    return ZeroInflated.around_family(family, design.submodels["zeros"])
+
+
+def _why_no_extra_zeros(family: Family, design: Design) -> str | None:
+    if family is NORMAL or family.quasi:
+        return f"it needs a family with a likelihood for zeros, and {family.name} is not one{_advice(design, family)}"
+    if family.has_own_mean:
+        return 'ordbeta has zeros of its own. Leave out zeros=, or if no share is 1, use family="beta"'
+    if family.takes_trials and (design.trials is None or design.trials.max() == 1):
+        return "in a single 0 or 1, an extra zero cannot be told from any other. Leave it out"
+    if family.link is INVERSE:
+        return 'a gamma with zeros needs link="log"'
+    if design.y.all():
+        return f"{design.response} is never 0. Leave it out"
+    if not design.submodels["zeros"].columns:
+        return 'its formula has no terms. For one probability in all rows, write zeros="~ 1"'
+    return None
+
+
+def _advice(design: Design, refused: Family) -> str:
+    """A sentence, after a full stop and without its own, on the families that do take this response."""
+    y, choices = design.y, []
+    low, high, whole = y.min(), y.max(), (y == np.round(y)).all()
+    if design.trials is not None:
+        choices = ['family="binomial"' if whole else 'family="quasibinomial"'] * bool(low >= 0)
+    elif low < 0:
+        choices = ['family="gaussian"'] * ("zeros" not in design.submodels)
+    elif whole:
+        choices = ['family="binomial"' if high == 1 else 'family="poisson" or "nbinom2" for counts']
+    elif high <= 1:
+        choices = [f'family="{"beta" if low > 0 and high < 1 else "ordbeta"}" for shares']
+    if design.trials is None and low >= 0 and (high > 1 or not whole):
+        zeros = ', zeros="~ 1"' * bool(low == 0)
+        if refused.name.endswith(("beta", "binomial")) and 1 < high <= 100:
+            choices.insert(0, f'I({design.response} / 100) with family="ordbeta" for percentages')
+        choices.append(f'family="gamma", link="log"{zeros} for amounts')
+    if "zeros" in design.submodels:
+        choices = [f"{one} (without zeros=)" if "ordbeta" in one else one for one in choices]
+    return f". These values suit {'; or '.join(choices)}" if choices else ""
 
 
 def check_gaussian_link(link: str | None) -> None:
@@ -62,9 +106,9 @@ def weighted(design: Design, extra: Sequence[str], family: str = "gaussian") -> 
                 f"{extra[0]} must be whole numbers of successes. Use cbind(successes, failures) if the "
                 'proportions were rounded, or family="quasibinomial" for weights of another kind.'
             )
-    if not kind.takes_weights:
+    if not kind.takes_weights or "zeros" in design.submodels:
         raise InputError(
-            f"Family {family!r} takes no weights. For counts over unequal effort, add offset(log(effort)) to "
+            f"Family {family!r}{' with zeros=' * ('zeros' in design.submodels)} takes no weights. For counts over unequal effort, add offset(log(effort)) to "
             "the formula; for anything else, use glmmTMB in R."
         )
     return design, Weighted(weights)
@@ -83,7 +127,7 @@ def check_response(design: Design, family: Family, residual: Residual, y: Floats
         place = f"row {design.index[row]!s}" + (f" of data set {where}" if len(y) > 1 else "")
         raise InputError(
             f"With family {family.name!r}, {design.response} must hold {family.values}; "
-            f"{place} has {y[where, row]:g}."
+            f"{place} has {y[where, row]:g}{_advice(replace(design, y=y[where]), family)}."
         )
 
 

@@ -29,7 +29,14 @@ from corrteach.trees.tree import NEGLIGIBLE
 
 
 def evolved(
-    formula: str, data: Any, tree: Any, process: Process, species: str | None, unmatched: str, model: str
+    formula: str,
+    data: Any,
+    tree: Any,
+    process: Process,
+    species: str | None,
+    unmatched: str,
+    model: str,
+    needed: Sequence[str] = (),
 ) -> tuple[Design, Evolved, tuple[str, ...]]:
     """The design, its residual on a tree or on a labelled matrix, and notes on what did not match."""
     if not isinstance(species, str | int | None):
@@ -42,7 +49,7 @@ def evolved(
         tree if is_matrix else as_tree(tree),
         "matrix" if is_matrix else "tree",
     )
-    extra = () if species is None else (species,)
+    extra = (*needed, *(() if species is None else (species,)))
     design, labels = build_design(formula, table, extra=extra), labels_of(source, "species")
     check_no_random_terms(design, model, "lmm or glmm, with cov={'species': tree}")
     names = _names(design, table, labels, species)

@@ -52,7 +52,7 @@ def choose_covariance(random: RandomTerms, residual: Residual, family: Family) -
     if isinstance(residual, Evolved):
         tips = len(residual.names)
         few = isinstance(residual, OnMatrix) or (residual.sets == 1 and tips <= MOST_TIPS_ROTATED)
-        if isinstance(residual.process, Pagel) and few:
+        if isinstance(residual.process, Pagel) and few and residual.scaled:
             return rotated_pagel(parameters, residual.shared_paths(np.eye(tips)))
         if isinstance(residual, OnTree):
             return Contrasts(parameters, residual)

@@ -47,7 +47,11 @@ class Contrasts(Covariance):
 
             def at(points: Floats) -> tuple[Floats, Floats]:
                 lengths, log_scale = process.branches(forks, process.named(points, forks.mean_height))
-                if not process.parameters:
+                if errors := self.residual.errors:  # they lengthen the tips' own branches
+                    lengths = lengths * self.residual.take(sets).rate(points)
+                    stretch = 1.0 if log_scale is None else np.exp(2 * log_scale)
+                    lengths[: forks.n_tips] += errors.in_units[:, None, None] * stretch
+                elif not process.parameters:
                     lengths = lengths * np.ones(points.shape[:2])
                 scaled = chosen.repeat(points.shape[1], -1) if points.shape[1] > 1 else chosen
                 if log_scale is None:

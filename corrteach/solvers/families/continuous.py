@@ -1,15 +1,13 @@
-"""Measurements: the normal distribution, the gamma for positive ones, and the beta for shares."""
+"""Measurements: the normal distribution, and the gamma for positive ones."""
 
 from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
-from scipy import special
 
 from corrteach.arrays import Flags, Floats
 from corrteach.errors import InputError
-from corrteach.solvers.families.binomial import Logistic
-from corrteach.solvers.families.family import IDENTITY, INVERSE, LOG, LOGIT, Family, expit
+from corrteach.solvers.families.family import IDENTITY, INVERSE, LOG, Family
 from corrteach.solvers.families.gamma_functions import stirling_error
 from corrteach.solvers.parameters import Positive
 
@@ -110,61 +108,3 @@ class Gamma(Family):
 
     def _ratio(self, eta: Floats, y: Floats) -> Floats:
         return y * (np.exp(-eta) if self.link is LOG else eta)
-
-
-class Beta(Family):
-    """Shares with mean μ and variance μ(1 − μ)/(1 + φ), for the precision φ (Ferrari and Cribari-Neto 2004).
-
-    With a = μφ and b = (1 − μ)φ, ℓ = a·logit y − log B(a, b) + (φ − 1)·log(1 − y) − log y.
-    """
-
-    distribution, links, parameters = "beta", (LOGIT,), (Positive("precision"),)
-    values, measure, concave = "shares above 0 and below 1", "density", False
-
-    @property
-    def plain(self) -> Family:
-        return Logistic(LOGIT)
-
-    def first_guess(self, eta: Floats, y: Floats) -> Floats:
-        spread = (self.plain.pearson(expit(eta), y) ** 2).mean(1, keepdims=True)
-        return np.log(np.maximum(1 / spread - 1, 0.2))
-
-    def allows(self, y: Floats) -> Flags:
-        return (y > 0) & (y < 1)
-
-    def kernel(self, eta: Floats, y: Floats) -> Floats:
-        a, b = self._shapes(eta)
-        return a * special.logit(y) - special.gammaln(a) - special.gammaln(b)
-
-    def constants(self, y: Floats) -> Floats:
-        return special.gammaln(self.own[0]) + (self.own[0] - 1) * np.log1p(-y) - np.log(y)
-
-    def derivatives(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
-        a, b = self._shapes(eta)
-        score = a * b / (a + b) * (special.logit(y) - special.digamma(a) + special.digamma(b))
-        return score, self.expected_weight(eta) - (b - a) / (a + b) * score
-
-    def weight_slope(self, eta: Floats, y: Floats, score: Floats, weight: Floats) -> Floats:
-        a, b = self._shapes(eta)
-        skew, spread = (b - a) / (a + b), a * b / (a + b) ** 2
-        third = 2 * (special.zeta(3, b) - special.zeta(3, a)) * (spread * (a + b)) ** 3
-        return 3 * skew * weight + 2 * (skew**2 + spread) * score + third
-
-    def expected_weight(self, eta: Floats) -> Floats:
-        a, b = self._shapes(eta)
-        return (a * b / (a + b)) ** 2 * (special.zeta(2, a) + special.zeta(2, b))
-
-    def variance(self, mean: Floats) -> Floats:
-        return mean * (1 - mean) / (1 + self.own[0])
-
-    def start(self, y: Floats) -> Floats:
-        return (y + y.mean(1, keepdims=True)) / 2
-
-    def draw(self, rng: np.random.Generator, mean: Floats, weights: Floats | None = None) -> Floats:
-        if not (np.isfinite(self.own[0]) & (self.own[0] > 0)).all():
-            raise InputError("A beta distribution needs a finite precision above 0.")
-        mean = np.clip(mean, 1e-15, 1 - 1e-15)  # a draw that rounds to 0 or 1 could not be refitted
-        return np.clip(rng.beta(mean * self.own[0], (1 - mean) * self.own[0]), 1e-300, 1 - 1e-16)
-
-    def _shapes(self, eta: Floats) -> tuple[Floats, Floats]:
-        return self.own[0] * expit(eta), self.own[0] * expit(-eta)

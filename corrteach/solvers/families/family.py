@@ -13,9 +13,12 @@ import numpy as np
 from scipy import special
 
 from corrteach.arrays import Flags, Floats
+from corrteach.design import Design
+from corrteach.solvers.linalg import Sets
 from corrteach.solvers.parameters import Parameter, StandardDeviation
 
 OWN_STEP = 1e-3  # of those differences
+WITH_ZEROS = "density with probabilities for exact zeros"
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,7 @@ class Family(ABC):
     takes_weights = False  # whether the mean of several observations is of the same family
     concave = True  # whether no weight is ever negative
     holds_own_fixed = False  # whether the standard errors of a GLM take `own` as known
+    has_own_mean = False  # whether `mean` depends on `own`, and so is not the link's inverse
 
     @classmethod
     def of(cls, link: Link, trials: Floats | None, quasi: bool) -> "Family":
@@ -136,7 +140,7 @@ class Family(ABC):
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, mean: Floats, weights: Floats | None = None) -> Floats:
-        """New responses. With `weights`, each is the mean of that many observations."""
+        """New responses, where `mean` is the link's inverse. With `weights`, each is a mean of that many."""
 
     def constant(self, y: Floats) -> Floats:
         return self.constants(y).sum(-1)
@@ -161,6 +165,28 @@ class Family(ABC):
     def parameters(self) -> tuple[Parameter, ...]:
         """Its own, to be estimated beside the coefficients."""
         return ()
+
+    @property
+    def coefficients(self) -> list[str]:
+        """The names of those that are coefficients of a formula, and so have Wald tests."""
+        return []
+
+    def for_design(self, design: Design) -> "Family":
+        """The same family for a design with the same rows and other predictors."""
+        return self
+
+    def on_rows(self, new: Design) -> Self:
+        """The same family, with the same `own`, for the `mean` of new rows."""
+        return self
+
+    def take(self, sets: Sets) -> Self:
+        """For these data sets, if they have predictors of their own. It leaves `own` alone."""
+        return self
+
+    def why_not_nested(self, reduced: "Family") -> str | None:
+        if reduced.name == self.name or (self.contains_plain and reduced.name == self.plain.name):
+            return None
+        return f"family {reduced.name!r} is not a special case of {self.name!r}. Use compare"
 
     @property
     def plain(self) -> "Family":

@@ -5,19 +5,25 @@ from scipy import special
 
 from corrteach.arrays import Floats
 
-SERIES_FROM = 12.0
+SERIES_FROM, TERMS_SUMMED = 12.0, 9
 SERIES = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])
 POWERS = np.arange(1, 2 * len(SERIES), 2)
 
 
-def stirling_error(z: Floats, order: int = 0) -> Floats:
-    """δ(z) = log Γ(z) − (z − ½)·log z + z − ½·log 2π, or z^order times its derivative of that order."""
+def _series(z: Floats, order: int) -> Floats:
+    """`stirling_error` for large z."""
     reciprocal = 1 / z
     square, error = reciprocal * reciprocal, np.zeros(z.shape)
     for coefficient in (SERIES * (-1) ** order * special.poch(POWERS, order))[::-1]:
         error *= square
         error += coefficient
     error *= reciprocal
+    return error
+
+
+def stirling_error(z: Floats, order: int = 0) -> Floats:
+    """δ(z) = log Γ(z) − (z − ½)·log z + z − ½·log 2π, or z^order times its derivative of that order."""
+    error = _series(z, order)
     if (small := z < SERIES_FROM).any():
         z = z[small]
         if order == 0:
@@ -25,9 +31,19 @@ def stirling_error(z: Floats, order: int = 0) -> Floats:
         elif order == 1:
             error[small] = z * (special.digamma(z) - np.log(z)) + 0.5
         else:
-            excess = z**order * special.zeta(order, z) - z / (order - 1) - 0.5
+            excess = z**order * hurwitz_zeta(order, z) - z / (order - 1) - 0.5
             error[small] = (-1) ** order * special.gamma(order) * excess
     return error
+
+
+def hurwitz_zeta(order: int, z: Floats) -> Floats:
+    """Σ (z + j)^−order over j = 0, 1, …: trigamma for order 2; or 3. SciPy's is ten times slower."""
+    total, far = np.zeros(z.shape), z + TERMS_SUMMED
+    for j in range(TERMS_SUMMED):
+        reciprocal = 1 / (z + j)
+        total += reciprocal * reciprocal if order == 2 else reciprocal * reciprocal * reciprocal
+    rest = far / (order - 1) + 0.5 + (-1) ** order * _series(far, order) / (order - 1)
+    return total + rest / (far * far if order == 2 else far * far * far)
 
 
 def log_rising(y: Floats, k: Floats) -> Floats:

@@ -7,13 +7,14 @@ import numpy as np
 from corrteach.arrays import Flags, Floats, Ints
 from corrteach.solvers.families.family import INVERSE, OWN_STEP, Family
 from corrteach.solvers.fixed_effects import AbsorbedFactor, Predictors
-from corrteach.solvers.linalg import dot, eigen, inverse_root, invert, take
+from corrteach.solvers.linalg import diagonal, dot, eigen, inverse_root, invert, take
 from corrteach.solvers.parameters import Parameter, Parameters
 from corrteach.solvers.search.differences import central
 from corrteach.solvers.search.optimise import minimise
 
 TOLERANCE = 1e-9  # of the deviance that a further step would gain
 ITERATIONS = 100
+ENDLESS_ERROR = 30.0  # the standard error of a logit that has run off towards infinity
 
 
 @dataclass
@@ -124,7 +125,7 @@ def fit_jointly(family: Family, predictors: Predictors, offset: Floats, y: Float
     def deviance(point: Floats, sets: Ints) -> tuple[Floats, Floats, Floats]:
         part = predictors.take(sets)
         eta = part.linear(point[:, :size]) + take(offset, sets)
-        llf, scores, weights = family.around(point[:, size:], eta, y[sets], stencil.offsets)
+        llf, scores, weights = family.take(sets).around(point[:, size:], eta, y[sets], stencil.offsets)
         pulls = np.stack([part.collect(score) for score in scores], 1)
         (slopes, bends), mixed = stencil.derivatives(llf.T), stencil.derivatives(pulls)[0]
         hessian = np.block([[part.information(weights[0]), -mixed.mT], [-mixed, -bends]])
@@ -143,8 +144,29 @@ def leading_covariance(hessian: Floats, size: int) -> Floats:
     """The covariance of the first `size` estimates, from the Hessian of the deviance in all of them."""
     hessian = hessian / 2
     through_theta = hessian[:, :size, size:] @ inverse_root(hessian[:, size:, size:], floor=1e-4)
-    # Under separation the likelihood is flat in one direction, where rounding decides the sign.
-    curvature, axes = eigen(hessian[:, :size, :size] - through_theta @ through_theta.mT)
+    return _inverse(hessian[:, :size, :size] - through_theta @ through_theta.mT)
+
+
+def joint_covariance(
+    family: Family, predictors: Predictors, y: Floats, own: Floats, hessian: Floats
+) -> tuple[Floats, Flags]:
+    """The covariance of the coefficients and the family's `theta`; and whether any of its own ran off.
+
+    The `hessian` of the deviance begins with the orthogonal coefficients, and ends with the coordinates `own`.
+    """
+    size, count, covariance = predictors.back.shape[-1], own.shape[1], _inverse(hessian / 2)
+    slopes = np.zeros((len(y), size + count, hessian.shape[-1]))
+    slopes[:, :size, :size] = predictors.back
+    for j, step in enumerate(1e-6 * np.eye(count), -count):
+        above, below = (np.column_stack([*family.at(own + way, y).theta.values()]) for way in (step, -step))
+        slopes[:, size:, j] = (above - below) / 2e-6
+    errors = np.sqrt(diagonal(covariance)[:, covariance.shape[1] - len(family.coefficients) :])
+    return slopes @ covariance @ slopes.mT, (errors > ENDLESS_ERROR).any(1)
+
+
+def _inverse(information: Floats) -> Floats:
+    """Under separation the likelihood is flat in one direction, where rounding decides the sign."""
+    curvature, axes = eigen(information)
     return (axes / np.maximum(np.abs(curvature), 1e-12)[:, None]) @ axes.mT
 
 

@@ -113,7 +113,7 @@ class Problem:
 
     def take(self, sets: Ints) -> "Problem":
         covariance, predictors = self.covariance.take(sets), self.predictors.take(sets)
-        return Problem(self.family, covariance, predictors, take(self.offset, sets), self.y[sets])
+        return Problem(self.family.take(sets), covariance, predictors, take(self.offset, sets), self.y[sets])
 
     def edges(self, x: Floats) -> Floats:
         """The limit of each coordinate, or NaN if it has none."""
@@ -245,7 +245,8 @@ class LaplaceFit:
     on_edge: Flags  # (sets, K)
     separated: Flags
     ran_away: Flags
-    own: dict[str, Floats]  # the family's parameters
+    own: Floats  # the coordinates of the family's parameters
+    hessian: Floats
 
 
 def fit_laplace(
@@ -267,7 +268,8 @@ def fit_laplace(
         on_edge=on_edge[:, size:],
         separated=plain.separated,
         ran_away=ran_away(found.x[:, problem.of_theta]),
-        own=problem.family_at(found.x).theta,
+        own=found.x[:, problem.of_theta.stop :],
+        hessian=found.hessian,
     )
     if scaled:
         fit.params, fit.covariance = fit.params / unit, fit.covariance / unit[..., None] ** 2

@@ -7,16 +7,17 @@ sweep of contrasts gives log|R| and the cross-products, in time and memory linea
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
 
 from corrteach.arrays import Floats
 from corrteach.errors import InputError
 from corrteach.solvers.families.family import Family
 from corrteach.solvers.linalg import Sets, eigen, patternless, times, whiten_by
-from corrteach.solvers.parameters import Interval, Parameter, Truth
+from corrteach.solvers.parameters import SD, Interval, Parameter, StandardDeviation, Truth
 from corrteach.solvers.pruning import Forks, stationary_lengths
 from corrteach.solvers.residuals.independent import Residual
 
@@ -32,6 +33,10 @@ class Process:
     def named(self, theta: Floats, height: Floats) -> dict[str, Floats]:
         """The parameter that the user sees, for θ (sets, ..., K) and trees of this mean height."""
         return {}
+
+    def tip_variance(self, theta: Floats) -> Floats | float:
+        """R's diagonal, for a tip of the mean height and as a share of that height."""
+        return 1.0
 
     def matrix(self, shared: Floats, theta: Mapping[str, Floats]) -> Floats:
         """R (sets, tips, tips), from B."""
@@ -100,6 +105,9 @@ class OrnsteinUhlenbeck(Process):
     def named(self, theta: Floats, height: Floats) -> dict[str, Floats]:
         return {"alpha": (self.parameters[0].value(theta[..., 0]).T / height).T}
 
+    def tip_variance(self, theta: Floats) -> Floats:
+        return special.exprel(-2 * self.parameters[0].value(theta[..., 0]))
+
     def matrix(self, shared: Floats, theta: Mapping[str, Floats]) -> Floats:
         alpha, heights = self._finite(theta)[:, None, None], np.diag(shared)
         distances = heights + heights[:, None] - 2 * shared
@@ -164,11 +172,28 @@ class Switching(Process):
 
 
 @dataclass(frozen=True, eq=False)
+class MeasurementErrors:
+    """Known variances, which add to the diagonal of σ²R. The solver works in multiples of the SD `unit`."""
+
+    variances: Floats
+    unit: float
+
+    @property
+    def in_units(self) -> Floats:
+        """Zero becomes a number too small to matter."""
+        return np.maximum(self.variances / self.unit**2, 1e-12)
+
+
+@dataclass(frozen=True, eq=False)
 class Evolved(Residual):
-    """Row i is the species `names[i]`. Their history is a tree (`OnTree`), or its matrix B (`OnMatrix`)."""
+    """Row i is the species `names[i]`. Their history is a tree (`OnTree`), or its matrix B (`OnMatrix`).
+
+    With `errors`, σ² cannot be profiled out, and the SD that evolution gives a tip is the last coordinate of θ.
+    """
 
     process: Process
     names: Sequence[Any]
+    errors: MeasurementErrors | None = field(default=None, kw_only=True)
 
     correlated = True
 
@@ -183,7 +208,31 @@ class Evolved(Residual):
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        return self.process.parameters
+        return (
+            (*self.process.parameters, StandardDeviation("sigma2"))
+            if self.errors
+            else self.process.parameters
+        )
+
+    @property
+    def known(self) -> dict[str, Floats]:
+        return {"sampling": self.errors.variances} if self.errors else {}
+
+    @property
+    def scaled(self) -> bool:
+        return self.errors is None
+
+    @property
+    def unit(self) -> float:
+        return self.errors.unit if self.errors else 1.0
+
+    def rate(self, theta: Floats) -> Floats:
+        """σ² in the solver's units, for θ (sets, ..., K) with `errors`."""
+        return ((SD.variance(theta[..., -1]) / self.process.tip_variance(theta)).T / self.heights.mean(0)).T
+
+    def measured(self, rng: np.random.Generator, values: Floats) -> Floats:
+        """True values, with any errors of measurement added."""
+        return rng.normal(values, np.sqrt(self.errors.variances)) if self.errors else values
 
     @property
     def keys(self) -> set[str]:
@@ -194,7 +243,8 @@ class Evolved(Residual):
         return self.heights.shape[1]
 
     def describe(self, theta: Floats, scale: Floats) -> tuple[dict[str, Floats], dict[str, Floats]]:
-        return {"sigma2": scale}, self.process.named(theta, self.heights.mean(0))
+        sigma2 = scale * self.rate(theta) if self.errors else scale
+        return {"sigma2": sigma2}, self.process.named(theta, self.heights.mean(0))
 
     def why_not_nested(self, reduced: Residual) -> str | None:
         """One vector with no pattern tells whether two matrices are the same, in any unit."""
@@ -210,6 +260,9 @@ class Evolved(Residual):
         return "they have different trees. Use AIC"
 
     def boundary_note(self, truth: Truth) -> str | None:
+        if self.errors and truth.variances["sigma2"][0] == 0:
+            unknown = "".join(f" The estimate of {name} then means nothing." for name in truth.theta)
+            return f"Errors of measurement explain all the residual variation.{unknown}"
         return self.process.boundary_note(truth.theta, self.heights[:, 0].mean())
 
 
@@ -228,7 +281,7 @@ class OnTree(Evolved):
         return self if self.sets == 1 else replace(self, forks=self.forks.take(sets))
 
     def draw(self, rng: np.random.Generator, mean: Floats, family: Family, truth: Truth) -> Floats:
-        return self.process.draw(rng, self.forks, mean, truth)
+        return self.measured(rng, self.process.draw(rng, self.forks, mean, truth))
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,8 +304,11 @@ class OnMatrix(Evolved):
     def draw(self, rng: np.random.Generator, mean: Floats, family: Family, truth: Truth) -> Floats:
         values, vectors = eigen(self.process.matrix(self.shared, truth.theta))
         sds = np.sqrt(np.maximum(values, 0) * truth.variances["sigma2"][:, None])
-        return mean + times(vectors, sds * rng.standard_normal(mean.shape))
+        return self.measured(rng, mean + times(vectors, sds * rng.standard_normal(mean.shape)))
 
     def _matrices(self, theta: Floats) -> Floats:
         named = self.process.named(theta, self.heights.mean(0))
-        return self.process.matrix(self.shared, named) * np.ones((len(theta), 1, 1))
+        matrices = self.process.matrix(self.shared, named) * np.ones((len(theta), 1, 1))
+        if self.errors:
+            return matrices * self.rate(theta)[:, None, None] + np.diag(self.errors.in_units)
+        return matrices

@@ -1,0 +1,206 @@
+"""Extra zeros: a row is 0 with probability π, where logit π = Zγ, and otherwise follows another family.
+
+With f that family's probability of a zero, a zero has ℓ = log(π + (1 − π)f) (Lambert 1992). It came from the
+family with probability r = (1 − π)f/(π + (1 − π)f), and its score is r times the family's. A gamma or beta
+has f = 0, so there π is the probability of any zero: a hurdle.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from corrteach.arrays import Flags, Floats
+from corrteach.design import Design
+from corrteach.solvers.families.counts import Poisson
+from corrteach.solvers.families.family import LOG, WITH_ZEROS, Family
+from corrteach.solvers.fixed_effects import Predictors, orthogonalise
+from corrteach.solvers.linalg import Sets, take
+from corrteach.solvers.parameters import LogOdds, Parameter
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ZeroInflated(Family):
+    """`own` holds γ, and `base` its own parameters, which come first. `Z` is (sets, rows, `columns`).
+
+    γ is searched for as `back` times the coefficients of orthogonal columns. A lone intercept can reach −∞.
+    """
+
+    base: Family
+    columns: tuple[str, ...]
+    Z: Floats
+    offset: Floats
+    back: Floats
+
+    concave, has_own_mean = False, True
+
+    @classmethod
+    def around_family(cls, base: Family, zeros: Design) -> Self:
+        back = orthogonalise(zeros.X.reshape(1, -1, len(zeros.columns)))[1][0]
+        return cls(
+            base.link,
+            base.trials,
+            base=base,
+            columns=zeros.columns,
+            Z=zeros.X,
+            offset=zeros.offset,
+            back=back,
+        )
+
+    def for_design(self, design: Design) -> Family:
+        return self.around_family(self.base, design.submodels["zeros"])
+
+    def on_rows(self, new: Design) -> Self:
+        return replace(self, Z=new.submodels["zeros"].X, offset=new.submodels["zeros"].offset)
+
+    def take(self, sets: Sets) -> Self:
+        if len(self.Z) == len(self.offset) == 1:
+            return self
+        return replace(self, Z=take(self.Z, sets), offset=take(self.offset, sets))
+
+    @property
+    def name(self) -> str:
+        return f"zero-inflated {self.base.name}"
+
+    @property
+    def values(self) -> str:
+        return f"0, or {self.base.values}" if self._is_hurdle else self.base.values
+
+    @property
+    def measure(self) -> str:  # type: ignore[override]
+        return WITH_ZEROS if self._is_hurdle else self.base.measure
+
+    @property
+    def takes_trials(self) -> bool:  # type: ignore[override]
+        return self.base.takes_trials
+
+    @property
+    def coefficients(self) -> list[str]:
+        return [f"zeros: {column}" for column in self.columns]
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return *self.base.parameters, *map(LogOdds if self._is_constant else Parameter, self.coefficients)
+
+    @property
+    def plain(self) -> Family:
+        return Poisson(LOG) if self.link is LOG and not self.takes_trials else self.base.plain
+
+    @property
+    def contains_plain(self) -> bool:
+        return False
+
+    def why_not_nested(self, reduced: Family) -> str | None:
+        if not isinstance(reduced, ZeroInflated):
+            return self.base.why_not_nested(reduced)
+        larger = Predictors(self.Z)
+        for column in (*np.moveaxis(reduced.Z, -1, 0), reduced.offset - self.offset):
+            if np.abs(column - larger.linear(larger.project(column))).max() > 1e-7 * np.abs(column).max():
+                return "the second has a term in zeros= that the first lacks. Use compare"
+        return self.base.why_not_nested(reduced.base)
+
+    @property
+    def theta(self) -> dict[str, Floats]:
+        return self.base.theta | {
+            name: one[:, 0] for name, one in zip(self.coefficients, self.own, strict=True)
+        }
+
+    def given(self, theta: Mapping[str, Floats]) -> Self:
+        own = tuple(theta[name][:, None] for name in self.coefficients)
+        return replace(self, base=self.base.given(theta), own=own)
+
+    def at(self, x: Floats, y: Floats) -> Self:
+        first = len(self.base.parameters)
+        own = LogOdds().value(x[..., first:]) if self._is_constant else x[..., first:] @ self.back.T
+        base = self.base.at(x[..., :first], y) if first else self.base
+        return replace(self, base=base, own=tuple(np.moveaxis(own[..., None], -2, 0)))
+
+    def first_guess(self, eta: Floats, y: Floats) -> Floats:
+        """Most of the zeros are extra, and the other rows have the mean that is then left to them."""
+        share = np.clip((y == 0).mean(1, keepdims=True) * (1 if self._is_hurdle else 0.6), 0.02, 0.9)
+        mean = self.link.inverse(eta)
+        mean = mean / (1 - share) if self.plain.name == "poisson" else mean / (1 - share + share * mean)
+        typical = mean * (1 if self.trials is None else self.trials)
+        others = self.base.first_guess(self.link.of(mean), np.where(y == 0, typical, y))
+        logit = special.logit(share) - self.offset
+        if self._is_constant:
+            return np.c_[others, LogOdds().coordinate(logit.mean(1))]
+        return np.c_[others, ((self.Z @ self.back) * logit[..., None]).mean(1)]
+
+    def boundary_note(self, theta: Mapping[str, Floats]) -> str | None:
+        notes = [self.base.boundary_note(theta)]
+        if self._is_constant and np.isneginf(theta[self.coefficients[0]][0]):
+            notes.append(
+                "There are no extra zeros: their probability is 0, the boundary of its range, and the fit is "
+                "the one without zeros=."
+            )
+        return " ".join(filter(None, notes))
+
+    def allows(self, y: Floats) -> Flags:
+        return (y == 0) | self.base.allows(y)
+
+    def kernel(self, eta: Floats, y: Floats) -> Floats:
+        kernel = self.base.kernel(eta, self._for_base(y))
+        either = self._odds if self._is_hurdle else self._odds + np.exp(np.minimum(kernel, 0))
+        return np.where(y == 0, np.log(either), kernel) - np.log1p(self._odds)
+
+    def constants(self, y: Floats) -> Floats:
+        return self.base.constants(self._for_base(y)) * (y != 0)
+
+    def constant(self, y: Floats) -> Floats:
+        return super().constant(y) if self._is_hurdle else self.base.constant(y)
+
+    def derivatives(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
+        (score, weight), r = self.base.derivatives(eta, self._for_base(y)), self._from_base(eta, y)
+        return r * score, r * (weight - (1 - r) * score**2)
+
+    def weight_slope(self, eta: Floats, y: Floats, score: Floats, weight: Floats) -> Floats:
+        (score, weight), r = self.base.derivatives(eta, self._for_base(y)), self._from_base(eta, y)
+        slope = self.base.weight_slope(eta, self._for_base(y), score, weight)
+        return r * (slope + (1 - r) * score * (3 * weight - (1 - 2 * r) * score**2))
+
+    def mean(self, eta: Floats) -> Floats:
+        return self.base.mean(eta) / (1 + self._odds)
+
+    def variance(self, mean: Floats) -> Floats:
+        return self.base.variance(mean * (1 + self._odds)) / (1 + self._odds) + self._odds * mean**2
+
+    def expected_weight(self, eta: Floats) -> Floats:
+        """As if it were known which zeros are extra."""
+        return self.base.expected_weight(eta) / (1 + self._odds)
+
+    def start(self, y: Floats) -> Floats:
+        """A zero may be an extra one, so it starts where the other rows are."""
+        start, seen = self.base.start(self._for_base(y)), y != 0
+        return np.where(seen, start, ((start * seen).sum(1) + 0.5)[:, None] / (seen.sum(1) + 1)[:, None])
+
+    def draw(self, rng: np.random.Generator, mean: Floats, weights: Floats | None = None) -> Floats:
+        return self.base.draw(rng, mean) * (rng.random(mean.shape) * (1 + self._odds) < 1)
+
+    @cached_property
+    def _odds(self) -> Floats:
+        """π/(1 − π)."""
+        logit = self.offset
+        for j, coefficient in enumerate(self.own):
+            logit = logit + np.clip(coefficient, -1e100, 1e100) * self.Z[..., j]
+        return np.exp(np.clip(logit, -600, 300))
+
+    @property
+    def _is_hurdle(self) -> bool:
+        return self.base.measure == "density"
+
+    @property
+    def _is_constant(self) -> bool:
+        return self.columns == ("Intercept",)
+
+    def _for_base(self, y: Floats) -> Floats:
+        """With any value in place of zeros that the base cannot take. They then count for nothing."""
+        return np.where(y == 0, 0.5, y) if self._is_hurdle else y
+
+    def _from_base(self, eta: Floats, y: Floats) -> Floats:
+        """r. The kernel of a count of zero is its whole log-probability."""
+        chance = 0.0 if self._is_hurdle else np.exp(self.base.kernel(eta, np.zeros(1)))
+        return np.where(y == 0, chance / (self._odds + chance), 1.0)
