@@ -80,9 +80,7 @@ def glm(
 
 def _check_firth(design: Design, family: Family, residual: Residual) -> None:
     if family.name not in ("binomial", "poisson") or family.link is not family.links[0]:
-        raise InputError(
-            'firth=True is for family="binomial" with the logit link, and for family="poisson", without zeros=.'
-        )
+        raise InputError('firth=True is for "binomial" with the logit link and "poisson", without zeros=.')
     if not design.columns:
         raise InputError("firth=True needs at least one coefficient. Keep the intercept in the formula.")
     if residual.weights is not None:

@@ -39,9 +39,9 @@ def glmm(
 ) -> Fit:
     """Fit link(mean) = Xβ + Zu + offset, with normal random effects u, by the Laplace approximation.
 
-    Families, links and `zeros` are those of `glm`; random terms, `cov` and `unmatched` are those of `lmm`. The fit is
-    by maximum likelihood, and its z-tests allow for the uncertainty of the variances, as in glmmTMB.
-    `method="pql"` uses penalised quasi-likelihood instead, as ape's `binaryPGLMM` does; it has no likelihood.
+    Families, links and `zeros` are those of `glm`; random terms, `cov` and `unmatched` are those of `lmm`.
+    The fit is by maximum likelihood, and its z-tests allow for the uncertainty of the variances, as in
+    glmmTMB. `method="pql"` uses penalised quasi-likelihood, as ape's `binaryPGLMM`; it has no likelihood.
     `weights` names the column of trials behind a binomial proportion.
     """
 

@@ -15,7 +15,6 @@ from corrteach.arrays import Floats
 from corrteach.design import Design, build_design
 from corrteach.design.build import without_rows
 from corrteach.design.columns import as_table, read_labels
-from corrteach.design.formula import Dialect
 from corrteach.errors import InputError
 from corrteach.models.parts.kernels import Kernel
 from corrteach.solvers.parameters import Decay
@@ -120,19 +119,17 @@ def matched_design(
     table: Any,
     cov: Mapping[str, Any] | None,
     unmatched: str,
-    *,
-    extra: Sequence[str] = (),
-    dialect: Dialect = "lme4",
+    **options: Any,
 ) -> tuple[Design, tuple[str, ...]]:
     """The design, without the rows that `cov` has no name for if those are to be dropped, and notes on it."""
     if cov is None:
-        return build_design(formula, table, extra=extra, dialect=dialect), ()
+        return build_design(formula, table, **options), ()
     if not isinstance(cov, Mapping):
         raise InputError('cov= names the column that each tree or matrix belongs to: cov={"species": tree}.')
     table = as_table(table, formula)
     for column, source in cov.items():
         table = _spelt_one_way(table, column, source)
-    design = build_design(formula, table, extra=extra, dialect=dialect)
+    design = build_design(formula, table, **options)
     notes, lacking = [], np.zeros(len(design.y), bool)
     for column, source in cov.items():
         parts = [part for term in design.random for part in term.parts if part.column == column]
@@ -157,7 +154,7 @@ def matched_design(
         if unused := len(labels) - int((~absent).sum()):
             notes.append(f"{unused:,} of the {len(labels):,} names in {what} have no row, and were pruned.")
     if lacking.any():
-        design = without_rows(design, table, lacking, extra=extra, dialect=dialect)
+        design = without_rows(design, table, lacking, **options)
     return design, tuple(notes)
 
 

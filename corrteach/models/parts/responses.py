@@ -37,7 +37,7 @@ def family_for(name: str, link: str | None, design: Design) -> Family:
 
 def _why_no_extra_zeros(family: Family, design: Design) -> str | None:
     if family is NORMAL or family.quasi:
-        return f"it needs a family with a likelihood for zeros, and {family.name} is not one{_advice(design, family)}"
+        return f"family {family.name!r} gives no probability of a zero{_advice(design, family)}"
     if family.has_own_mean:
         return 'ordbeta has zeros of its own. Leave out zeros=, or if no share is 1, use family="beta"'
     if family.takes_trials and (design.trials is None or design.trials.max() == 1):
@@ -108,8 +108,8 @@ def weighted(design: Design, extra: Sequence[str], family: str = "gaussian") -> 
             )
     if not kind.takes_weights or "zeros" in design.submodels:
         raise InputError(
-            f"Family {family!r}{' with zeros=' * ('zeros' in design.submodels)} takes no weights. For counts over unequal effort, add offset(log(effort)) to "
-            "the formula; for anything else, use glmmTMB in R."
+            f"Family {family!r}{' with zeros=' * ('zeros' in design.submodels)} takes no weights. For counts "
+            "over unequal effort, add offset(log(effort)) to the formula; for anything else, use glmmTMB."
         )
     return design, Weighted(weights)
 

@@ -100,9 +100,7 @@ class OrderedBeta(Family):
 
     def boundary_note(self, theta: Mapping[str, Floats]) -> str | None:
         absent = [end for end, cut in (("0", "lower cut"), ("1", "upper cut")) if np.isinf(theta[cut][0])]
-        note = (
-            f"No share is exactly {' or '.join(absent)}, so that cut is infinite. This does the fit no harm."
-        )
+        note = f"No share is exactly {' or '.join(absent)}, so that cut is infinite. That is harmless."
         return note if absent else None
 
     def allows(self, y: Floats) -> Flags:
@@ -172,8 +170,8 @@ class BetaBinomial(Binomial):
     """Successes out of n trials, whose probability varies from row to row as a beta of precision φ.
 
     The binomial variance is multiplied by 1 + (n − 1)/(1 + φ). With a = pφ and b = (1 − p)φ, ℓ is the
-    binomial's plus log_rising(y, a) + log_rising(n − y, b) − log_rising(n, φ). `own` is 1/φ, which is searched
-    for as the SD whose square is n/φ for an average row.
+    binomial's plus log_rising(y, a) + log_rising(n − y, b) − log_rising(n, φ). `own` is 1/φ, and is
+    searched for as the SD whose square is n/φ for an average row.
     """
 
     distribution, links, parameters = "betabinomial", (LOGIT,), (StandardDeviation("precision"),)
@@ -183,8 +181,8 @@ class BetaBinomial(Binomial):
     def of(cls, link: Link, trials: Floats | None, quasi: bool) -> Family:
         if trials is None or trials.max() == 1:
             raise InputError(
-                'family="betabinomial" needs several trials in a row: write cbind(successes, failures). For a '
-                'single 0 or 1, use family="binomial"; for shares that are not counts, family="ordbeta".'
+                'family="betabinomial" needs several trials in a row: write cbind(successes, failures). For '
+                'a single 0 or 1, use family="binomial"; for shares that are not counts, family="ordbeta".'
             )
         return cls(link, trials)
 

@@ -152,7 +152,7 @@ def joint_covariance(
 ) -> tuple[Floats, Flags]:
     """The covariance of the coefficients and the family's `theta`; and whether any of its own ran off.
 
-    The `hessian` of the deviance begins with the orthogonal coefficients, and ends with the coordinates `own`.
+    The `hessian` of the deviance begins with the orthogonal coefficients, and ends with `own`.
     """
     size, count, covariance = predictors.back.shape[-1], own.shape[1], _inverse(hessian / 2)
     slopes = np.zeros((len(y), size + count, hessian.shape[-1]))

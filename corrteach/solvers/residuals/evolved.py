@@ -188,7 +188,7 @@ class MeasurementErrors:
 class Evolved(Residual):
     """Row i is the species `names[i]`. Their history is a tree (`OnTree`), or its matrix B (`OnMatrix`).
 
-    With `errors`, σ² cannot be profiled out, and the SD that evolution gives a tip is the last coordinate of θ.
+    With `errors`, σ² cannot be profiled out, and θ ends with the SD that evolution gives a tip.
     """
 
     process: Process
