@@ -28,9 +28,11 @@ from .inference.simulated import simulated_pvalue as simulated_pvalue
 from .inference.studies import power as power
 from .models.glm import glm as glm
 from .models.glmm import glmm as glmm
+from .models.gls import gls as gls
 from .models.lm import lm as lm
 from .models.lmm import lmm as lmm
 from .models.meta import meta as meta
+from .models.parts.correlation import ar1 as ar1
 from .models.parts.kernels import ou as ou
 from .models.parts.kernels import spatial as spatial
 from .models.pglmm import pglmm as pglmm

@@ -11,6 +11,7 @@ from scipy import sparse, spatial
 from corrteach.arguments import check_count, check_number, checked_level, nearest_first
 from corrteach.arrays import Floats, Ints, Seed
 from corrteach.design import Design
+from corrteach.design.times import read_numbers, read_times
 from corrteach.errors import InputError
 from corrteach.inference import runner
 from corrteach.inference.diagnostics import pearson
@@ -22,7 +23,6 @@ from corrteach.models.results import Fit, Results
 MOST_CLASSES = 50
 FEWEST_PAIRS = 5
 ENOUGH_PAIRS = 100_000
-ISO_DATE = r"\s*\d{4}-\d\d?-\d\d?([ T].*)?"
 
 
 class Correlogram(Table):
@@ -101,7 +101,7 @@ def variogram(
     columns = _columns(design, _by_level(design, coordinates), "coordinates")
     if not 1 <= columns.shape[1] <= 3:
         raise InputError('coordinates are one to three columns, such as ["east", "north"].')
-    positions = np.column_stack([_numbers(column, "numbers") for _, column in columns.items()])
+    positions = np.column_stack([read_numbers(column) for _, column in columns.items()])
     points = Points.of(positions, _series(design, by))
     if len(points.series) - points.series.max() <= FEWEST_PAIRS:
         raise _too_few("places")
@@ -380,32 +380,11 @@ def _check_filled(filled: pd.Series, name: Any) -> None:
 
 
 def _times(column: pd.Series) -> tuple[Floats, str]:
-    """Times as numbers, and any unit. Of dates as text, only year-month-day is unambiguous."""
-    column = pd.Series(np.asarray(column), column.index, name=column.name)
-    kind = pd.api.types.infer_dtype(column)
-    if kind == "period":
-        column = column.astype(pd.PeriodDtype(column.iloc[0].freq)).dt.start_time
-    elif kind == "integer" and column.between(1800_01_01, 2200_12_31).all():
-        raise InputError(
-            f"{column.name} looks like dates written as 20240131. Convert it with "
-            'pd.to_datetime(column, format="%Y%m%d"), or if they are plain numbers, subtract the smallest.'
-        )
-    elif kind.startswith("date") or (kind == "string" and column.str.fullmatch(ISO_DATE).all()):
-        column = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
-        _check_filled(column.notna(), column.name)
-    elif not kind.startswith("timedelta"):
-        return _numbers(column, "numbers, or dates made by pd.to_datetime(column, format=…)"), ""
-    return ((column - column.min()) / pd.Timedelta(days=1)).to_numpy(float), " (days)"
-
-
-def _numbers(column: pd.Series, wanted: str) -> Floats:
-    numbers = pd.to_numeric(np.asarray(column), errors="coerce").astype(float)
-    if not (usable := np.isfinite(numbers)).all():
-        row = usable.argmin()
-        raise InputError(
-            f"{column.name} must hold {wanted}, but row {column.index[row]} has {column.iloc[row]}."
-        )
-    return numbers
+    """Times as numbers, and any unit."""
+    times = read_times(column)
+    if times.dtype.kind != "m":
+        return times.to_numpy(), ""
+    return ((times - times.min()) / pd.Timedelta(days=1)).to_numpy(float), " (days)"
 
 
 def _checked_classes(name: str, count: int) -> int:

@@ -210,6 +210,60 @@ class Decay(Parameter):
         ]
 
 
+class Persistence(Decay):
+    """The same decay in time, which the user sees as ρ = exp(−rate)."""
+
+    limits = (0.0, 1.0)
+
+    def value(self, x: Floats) -> Floats:
+        return np.exp(-self.rate(x))
+
+    def convert(self, value: Floats) -> Floats:
+        """The rate."""
+        return -np.log(np.maximum(value, 1e-300))
+
+    def is_absent(self, value: Floats) -> Flags:
+        return super().is_absent(value) | (value < 1e-300)
+
+
+class Autocorrelation(Parameter):
+    """A ρ of either sign, for times that are multiples of an odd `step`: ρ^step = tanh(reach·sin(x/reach)).
+
+    At the folds, the ends of the longest series, `span` apart, have a correlation of ±0.999.
+    """
+
+    limits = (-1.0, 1.0)
+
+    def __init__(self, name: str, step: float, span: float) -> None:
+        self.name, self.step, self.span = name, step, span
+        self.reach = np.arctanh(0.999 ** (step / span))
+        self.starts = np.array([-1.0, -0.2, 0.5, 1.2, 2.4])
+
+    def value(self, x: Floats) -> Floats:
+        one_step = np.tanh(self.reach * np.sin(x / self.reach))
+        return one_step if self.step == 1 else np.copysign(np.abs(one_step) ** (1 / self.step), one_step)
+
+    def coordinate(self, value: Floats) -> Floats:
+        return self.reach * np.arcsin(np.clip(np.arctanh(value**self.step) / self.reach, -1, 1))
+
+    def edge(self, x: Floats) -> Floats:
+        return np.pi * self.reach * (np.floor(x / (np.pi * self.reach)) + 0.5)
+
+    def is_flat(self, value: Floats) -> Flags:
+        return np.abs(value) ** self.span > 0.99
+
+    def is_absent(self, value: Floats) -> Flags:
+        return np.zeros(value.shape, bool)  # zero is an ordinary value
+
+
+class Share(Interval):
+    """A share of the variance, from `least` to 1."""
+
+    def __init__(self, name: str, least: float) -> None:
+        super().__init__(name, least, 1.0, knee=0.2, limits=(0, 1))
+        self.starts = self.coordinate(np.array([0.03, 0.3, 0.75]))
+
+
 class Parameters:
     """The vector θ: the entries of each random term's triangular factor T, and then the `others`.
 

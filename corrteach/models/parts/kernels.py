@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from corrteach import trees
-from corrteach.arguments import listing
+from corrteach.arguments import check_flag, choose, listing
 from corrteach.errors import InputError
+from corrteach.models.parts.correlation import KERNELS, Correlation, column_names
 from corrteach.solvers.covariance.dense import MOST_POOLS
 from corrteach.solvers.parameters import Decay
 from corrteach.trees.names import tidy
@@ -61,18 +62,33 @@ class Kernel:
         return Decay(name, distances, as_range=self.parameter == "range")
 
 
-def spatial(coords: pd.DataFrame | pd.Series | Mapping[Any, Sequence[float]]) -> Kernel:
-    """For `cov=`: places at distance d have the correlation exp(−d/range), and the range is estimated.
+def spatial(
+    coords: Any, by: str | Sequence[str] | None = None, *, kernel: str = "exponential", nugget: bool = False
+) -> Any:
+    """Places at distance d have the correlation exp(−d/range), and the range is estimated.
 
-    `coords` has the names of the places as its index and a column for each axis, as in
-    `cov={"site": spatial(d.set_index("site")[["x", "y"]])}`. A place may be repeated. Distances are straight
-    lines, so project longitude and latitude to kilometres first. One column, such as the year, also works.
+    For `correlation=`, name the columns: `spatial(["east", "north"])`. `by` names the columns that split the
+    rows into independent maps. `kernel="gaussian"` is exp(−(d/range)²). `nugget=True` adds independent noise,
+    whose share of the variance is `theta["nugget"]`.
+
+    For `cov=`, give a table with the names of the places as its index and a column for each axis, as in
+    `cov={"site": spatial(d.set_index("site")[["x", "y"]])}`. A place may be repeated.
+
+    Distances are straight lines, so project longitude and latitude to kilometres first.
     """
+    kernel, nugget = choose("kernel", kernel, KERNELS), check_flag("nugget", nugget)
+    if isinstance(coords, str | list | tuple) and len(coords) and isinstance(coords[0], str):
+        return Correlation(column_names("spatial", coords), column_names("by=", by), nugget, kernel)
+    if by is not None or nugget or kernel != "exponential":
+        raise InputError(
+            'by=, kernel= and nugget= go with the names of columns: correlation=spatial(["east", "north"], '
+            "nugget=True). In cov=, a second random term for the same places acts as a nugget."
+        )
     if isinstance(coords, Mapping):
         coords = pd.DataFrame.from_dict(dict(coords), orient="index")
     if not isinstance(coords, pd.DataFrame | pd.Series) or not coords.size:
         raise InputError(
-            'spatial needs coordinates labelled by place, such as d.set_index("site")[["x", "y"]]. '
+            'spatial needs the names of columns, or coordinates labelled by place, such as d.set_index("site")[["x", "y"]]. '
             "Without names, rows cannot be matched safely."
         )
     table = pd.DataFrame(coords).loc[coords.index.notna()]

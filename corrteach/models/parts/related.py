@@ -16,6 +16,7 @@ from corrteach.design import Design, build_design
 from corrteach.design.build import without_rows
 from corrteach.design.columns import as_table, read_labels
 from corrteach.errors import InputError
+from corrteach.models.parts.correlation import Correlation
 from corrteach.models.parts.kernels import Kernel
 from corrteach.solvers.parameters import Decay
 from corrteach.trees.names import tidy
@@ -184,6 +185,11 @@ def labels_of(source: Any, column: str) -> Sequence[Any]:
         raise InputError(f"cov[{column!r}] takes one tree. Fit on the first, then call pool(fit, trees).")
     if isinstance(source, Kernel):
         return source.labels
+    if isinstance(source, Correlation):
+        raise InputError(
+            "ar1, and spatial with the names of columns, go in correlation=. For cov=, give spatial a table "
+            f'of coordinates, such as d.set_index("{column}")[["x", "y"]].'
+        )
     if not isinstance(source, pd.DataFrame):
         is_file = isinstance(source, str | PathLike)
         raise InputError(

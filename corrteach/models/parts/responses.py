@@ -147,11 +147,11 @@ def check_varies(design: Design) -> None:
         )
 
 
-def check_spare_rows(design: Design) -> None:
-    """Estimating a residual variance takes more rows than coefficients."""
-    if len(design.y) <= len(design.columns):
+def check_spare_rows(design: Design, others: int = 0) -> None:
+    """Estimating a residual variance takes more rows than coefficients and `others` of its parameters."""
+    if len(design.y) <= len(design.columns) + others:
         raise InputError(
-            f"{len(design.y)} rows for {len(design.columns)} coefficients leave nothing to estimate the "
+            f"{len(design.y)} rows for {len(design.columns)} coefficients leave {'too little' if others else 'nothing'} to estimate the "
             "residual variance from. Use fewer predictors or more rows."
         )
 

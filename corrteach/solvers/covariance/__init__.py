@@ -7,6 +7,7 @@ import numpy as np
 
 from corrteach.solvers.covariance.blocked import Blocked
 from corrteach.solvers.covariance.by_site import by_site
+from corrteach.solvers.covariance.correlated import CorrelatedRows, LatentProcess, Terms
 from corrteach.solvers.covariance.dense import MOST_POOLS, Dense, find_pools
 from corrteach.solvers.covariance.kronecker import kronecker
 from corrteach.solvers.covariance.protocol import Covariance
@@ -19,6 +20,7 @@ from corrteach.solvers.families.family import Family
 from corrteach.solvers.parameters import Decay, Parameters
 from corrteach.solvers.pruning import Forks
 from corrteach.solvers.random_effects import Effect
+from corrteach.solvers.residuals.correlated import Correlated
 from corrteach.solvers.residuals.evolved import Evolved, OnMatrix, OnTree, Pagel
 from corrteach.solvers.residuals.independent import Residual
 
@@ -56,6 +58,12 @@ def choose_covariance(random: RandomTerms, residual: Residual, family: Family) -
             return rotated_pagel(parameters, residual.shared_paths(np.eye(tips)))
         if isinstance(residual, OnTree):
             return Contrasts(parameters, residual)
+    if isinstance(residual, Correlated):
+        terms = Terms.of(parameters, residual.field.groups)
+        if residual.latent:
+            general = Blocked(Parameters(effects)) if effects else None
+            return LatentProcess(parameters, residual, terms, general=general)
+        return CorrelatedRows(parameters, residual, terms)
     if residual.correlated:
         return Whitened(parameters, residual)
     if not effects:

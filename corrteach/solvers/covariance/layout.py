@@ -96,9 +96,9 @@ class Template:
 class Layout:
     """Z = [blocks | rest]: `n_blocks` blocks of `width` columns, then `n_rest` dense columns."""
 
-    def __init__(self, parameters: Parameters) -> None:
+    def __init__(self, parameters: Parameters, groupings: Sequence[tuple[Ints, int]] = ()) -> None:
         self.parameters, effects = parameters, parameters.effects
-        plans = (_Plan(effects, *grouping) for grouping in _groupings(effects))
+        plans = (_Plan(effects, *grouping) for grouping in groupings or _groupings(effects))
         plan = min(plans, key=lambda plan: (plan.cells > MOST_CELLS, plan.cost))
         self.n_blocks, self.width, self.n_rest = plan.n_blocks, plan.width, plan.n_rest
         self.cells = plan.cells

@@ -21,6 +21,7 @@ class Residual:
     """R = I. Any other residual is a subclass, whose `parameters` are the last coordinates of θ."""
 
     correlated = False  # whether R has anything off its diagonal
+    latent = False  # whether e is added to the linear predictor, and not to the mean
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -67,9 +68,9 @@ class Residual:
         """The same residual for a design with the same rows and other predictors."""
         return self
 
-    def variances(self, theta: Floats) -> Floats:
+    def variances(self, theta: Floats, rows: Sets = slice(None)) -> Floats:
         """diag(R) for θ (sets, K), in a shape that broadcasts to (sets, rows)."""
-        return np.ones((1, 1)) if self.weights is None else 1 / self.weights
+        return np.ones((1, 1)) if self.weights is None else 1 / self.weights[:, rows]
 
     def whiten(self, theta: Floats, columns: Floats) -> tuple[Floats, Floats]:
         """log|R|, and the columns (sets, size, rows) times the inverse of a root of R. They are used up."""
@@ -167,8 +168,8 @@ class Known(Residual):
     def for_design(self, design: Design) -> Self:
         return replace(self, design=design)
 
-    def variances(self, theta: Floats) -> Floats:
-        return self._in_units + SD.variance(theta[:, -1:]) if self.estimated else self._in_units
+    def variances(self, theta: Floats, rows: Sets = slice(None)) -> Floats:
+        return self._in_units[:, rows] + (SD.variance(theta[:, -1:]) if self.estimated else 0)
 
     def describe(self, theta: Floats, scale: Floats) -> tuple[dict[str, Floats], dict[str, Floats]]:
         return {"residual": scale * SD.variance(theta[:, -1])} if self.estimated else {}, {}

@@ -1,0 +1,45 @@
+"""Columns that say when or where each row was observed."""
+
+import numpy as np
+import pandas as pd
+
+from corrteach.arrays import Floats
+from corrteach.errors import InputError
+
+ISO_DATE = r"\s*\d{4}-\d\d?-\d\d?([ T].*)?"
+
+
+def read_times(column: pd.Series) -> pd.Series:
+    """Numbers, or for dates the time since 1970. Of dates as text, only year-month-day is unambiguous."""
+    if column.dtype.kind != "M":
+        column = pd.Series(np.asarray(column), column.index, name=column.name)
+    kind = pd.api.types.infer_dtype(column)
+    if kind == "period":
+        column = column.astype(pd.PeriodDtype(column.iloc[0].freq)).dt.start_time
+    elif kind == "integer" and column.between(1800_01_01, 2200_12_31).all():
+        raise InputError(
+            f"{column.name} looks like dates written as 20240131. Convert it with "
+            'pd.to_datetime(column, format="%Y%m%d"), or if they are plain numbers, subtract the smallest.'
+        )
+    elif kind.startswith("timedelta"):
+        return pd.to_timedelta(column)
+    elif not (kind.startswith("date") or (kind == "string" and column.str.fullmatch(ISO_DATE).any())):
+        numbers = read_numbers(column, "numbers, or dates made by pd.to_datetime(column, format=…)")
+        return pd.Series(numbers, column.index)
+    dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
+    _check(column, dates.notna().to_numpy(), "dates such as 2024-01-31")
+    return dates - pd.Timestamp(0, tz="UTC")
+
+
+def read_numbers(column: pd.Series, wanted: str = "numbers") -> Floats:
+    numbers = pd.to_numeric(np.asarray(column), errors="coerce").astype(float)
+    _check(column, np.isfinite(numbers), wanted)
+    return numbers
+
+
+def _check(column: pd.Series, usable: np.ndarray, wanted: str) -> None:
+    if not usable.all():
+        row = usable.argmin()
+        raise InputError(
+            f"{column.name} must hold {wanted}, but row {column.index[row]} has {column.iloc[row]}."
+        )

@@ -1,0 +1,227 @@
+"""`correlation=` and `dispersion=`: from the columns that the user names to a model's residual."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from corrteach.arguments import check_flag, shown
+from corrteach.arrays import Floats, Ints
+from corrteach.design import Design
+from corrteach.design.columns import column_keys, row_name
+from corrteach.design.factors import Factor, factor_of
+from corrteach.design.times import read_numbers, read_times
+from corrteach.errors import InputError
+from corrteach.solvers.random_effects import lies_within
+from corrteach.solvers.residuals.correlated import Correlated, Latent
+from corrteach.solvers.residuals.fields import Field, Map, Series
+from corrteach.solvers.residuals.independent import Residual
+from corrteach.solvers.residuals.unequal import Unequal
+
+KERNELS = {"exponential": 1, "gaussian": 2}
+MOST_PLACES = 3000  # on one map; on several, the squares of their sizes add up
+MOST_DISPERSIONS = 30
+CLOCK = {name: pd.Timedelta(**{f"{name}s": 1}) for name in ("day", "hour", "minute", "second")}
+
+
+@dataclass(frozen=True, eq=False)
+class Correlation:
+    """What `ar1` and `spatial` return, for `correlation=`. Once `fitted`, it can locate new rows too."""
+
+    axes: tuple[str, ...]
+    by: tuple[str, ...]
+    nugget: bool
+    kernel: str | None = None  # of a map
+    fitted: Design | None = field(default=None, repr=False)
+    unit: Any = field(default=1.0, repr=False)  # the time over which the correlation is ρ
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.axes, *self.by)
+
+    @property
+    def name(self) -> str:
+        kind = f"{self.kernel} correlation" if self.kernel else "AR(1)"
+        within = f" within {':'.join(sorted(self.by))}" if self.by else ""
+        return f"{kind} in {', '.join(sorted(self.axes))}{within}"
+
+    def locate(self, design: Design) -> tuple[Floats, Ints]:
+        """The rows' positions, and their groups as the fit numbers them."""
+        assert self.fitted is not None
+        if self.kernel:
+            positions = np.column_stack([read_numbers(_column(design, axis)) for axis in self.axes])
+        else:
+            times = read_times(_column(design, self.axes[0]))
+            if (times.dtype.kind == "m") != isinstance(self.unit, pd.Timedelta):
+                raise InputError(f"{self.axes[0]} must hold dates if it did in the fit, and else numbers.")
+            positions = times.to_numpy()[:, None] / np.asarray(pd.Series([self.unit]))
+        groups = known = np.zeros(1, np.intp)
+        for column in self.by:
+            fitted = _factor(self.fitted, column)
+            codes = fitted.codes if design is self.fitted else _factor(design, column).codes_in(fitted)
+            levels, known = np.unique(known * len(fitted.levels) + fitted.codes, return_inverse=True)
+            wanted = np.where(codes < 0, -1, groups * len(fitted.levels) + codes)
+            if (unseen := ~np.isin(wanted, levels)).any():
+                raise InputError(
+                    f"{column} {_column(design, column).iloc[unseen.argmax()]} was not in the data fitted. "
+                    'Check the spelling; for a new one, use random=False or random="average".'
+                )
+            groups = np.searchsorted(levels, wanted)
+        return positions, groups * np.ones(len(positions), np.intp)
+
+    def check_unmoved(self, design: Design) -> None:
+        assert self.fitted is not None
+        for column in self.axes:
+            now, before = design.recipe.data[column], self.fitted.recipe.data[column]
+            if now is not before and not np.all(now == before):
+                raise InputError(
+                    f"{column} says when or where each row is, so data= cannot replace it. Fit the model to "
+                    "a table with the new values."
+                )
+
+
+def ar1(time: str, by: str | Sequence[str] | None = None, *, nugget: bool = False) -> Correlation:
+    """For `correlation=`: rows of one series that are Δt apart have the correlation ρ^|Δt|.
+
+    `time` names a column of numbers or dates, and `by` the columns that say which series a row is in. Rows may
+    come in any order, with gaps or uneven times. ρ is `theta["rho"]`; it can be negative if the times are
+    whole numbers. `nugget=True` adds independent noise, whose share of the variance is `theta["nugget"]`.
+    """
+    if not isinstance(time, str):
+        raise InputError(f'ar1 takes the name of the column of times, as in ar1("year"); not {shown(time)}.')
+    return Correlation((time,), column_names("by=", by), check_flag("nugget", nugget))
+
+
+def column_names(option: str, given: Any) -> tuple[str, ...]:
+    names = () if given is None else (given,) if isinstance(given, str) else given
+    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        raise InputError(f"{option} takes the name of a column, or a list of names; not {shown(given)}.")
+    return tuple(dict.fromkeys(names))
+
+
+def columns_for(correlation: Any) -> tuple[str, ...]:
+    """The columns that the design must carry."""
+    if not isinstance(correlation, Correlation | None):
+        raise InputError(
+            'correlation= takes ar1("year") or spatial(["east", "north"]), with the names of columns. A tree, '
+            'a matrix or a table of coordinates belongs to a random term: cov={"site": ...}.'
+        )
+    return correlation.columns if correlation else ()
+
+
+def structured(
+    design: Design, base: Residual, correlation: Correlation | None, *, latent: bool = False
+) -> tuple[Residual, tuple[str, ...]]:
+    """The residual with the design's dispersion formula and this correlation, and notes for the printed fit."""
+    notes: list[str] = []
+    if "dispersion" in design.submodels:
+        _check_dispersion(design.submodels["dispersion"])
+        base = unequal = Unequal.of(base, design)
+        columns = design.submodels["dispersion"].columns[1:]
+        if places := " and ".join(
+            f"{one} is {at:.6g}" for one, at in zip(columns, unequal.origin, strict=True)
+        ):
+            notes.append(
+                f"The residual variance is that where {places}; log SD gives the changes from there."
+            )
+    if correlation is None:
+        return base, tuple(notes)
+    for column in correlation.by:
+        _factor(design, column).check_spelling(column)
+    located = replace(correlation, fitted=design)
+    field: Field
+    if located.kernel:
+        field = Map(*located.locate(design), KERNELS[located.kernel])
+        _check_map(field, located)
+    else:
+        located, field, unit = _series(located, design)
+        notes.append(f"rho is the correlation between rows that are {unit} apart in {located.axes[0]}.")
+    _check_spacing(field, located, design)
+    name = f"{'The latent process has' if latent else 'The residuals have'} {located.name}."
+    return (Latent if latent else Correlated)(field, located.nugget, base, located), (name, *notes)
+
+
+def _series(located: Correlation, design: Design) -> tuple[Correlation, Series, str]:
+    """ρ is for one unit of time or one day, unless that would round it to 0 or 1."""
+    are_dates = read_times(_column(design, located.axes[0])).dtype.kind == "m"
+    located = replace(located, unit=CLOCK["day"] if are_dates else 1.0)
+    series, words = Series(*located.locate(design)), "1 day" if are_dates else "1"
+    gaps = series.gaps[np.isfinite(series.gaps) & (series.gaps > 0)]
+    usual = np.median(gaps) if len(gaps) else 1.0
+    if are_dates and usual < 0.9:
+        name = next((name for name, one in CLOCK.items() if one * 0.9 <= usual * CLOCK["day"]), "second")
+        located, words = replace(located, unit=CLOCK[name]), f"1 {name}"
+    elif not (are_dates or 0.01 <= usual <= 1e4):
+        located, words = replace(located, unit=usual), f"{usual:g}"
+    else:
+        return located, series, words
+    return located, Series(*located.locate(design)), words
+
+
+def _check_map(places: Map, located: Correlation) -> None:
+    if places.cells > MOST_PLACES**2:
+        raise InputError(
+            f"A map can have {MOST_PLACES:,} rows, and several maps in proportion to the squares of their "
+            f"sizes; here the largest has {np.bincount(places.groups).max():,}. Average nearby rows, or split "
+            "the map into regions with by=."
+        )
+
+
+def _check_spacing(field: Field, located: Correlation, design: Design) -> None:
+    """Refuse rows that coincide, and too few distances to tell the correlation from what resembles it."""
+    what, whole = ("place", "map") if located.kernel else ("time", "series")
+    if not (located.nugget or field.gaps.all()):
+        first, second = (row_name(design.index, row) for row in field.order[field.gaps.argmin() - 1 :][:2])
+        raise InputError(
+            f"{first.capitalize()} and {second} have the same {' and '.join(located.columns)}: one {what} is "
+            f"repeated within a {whole}, so they would have to be equal. If they belong to different "
+            f"{whole.removesuffix('s')}s, name the column that says so in by=. If they are replicates, average "
+            "them, or add nugget=True."
+        )
+    apart = np.isfinite(field.gaps) & (field.gaps > 0)
+    if not apart.any():
+        raise InputError(
+            f"No {whole} has rows at two {what}s, so there is no correlation to estimate. by= names the "
+            f"{whole} that a row is in, such as the animal or the region."
+        )
+    if np.bincount(field.groups[field.order][field.gaps > 0]).max() > 4 or len(field.groups) > 10**5:
+        return
+    distances = np.concatenate([one.ravel() for _, one in Map(field.positions, field.groups, 1).stacks])
+    count = len(np.unique((distances / distances.max()).round(9))) - field.gaps.all()
+    rivals = ["the nugget"] * located.nugget + [
+        f"(1|{term.group})"
+        for term in design.random
+        if "1" in term.names
+        and lies_within(term.codes, field.groups)
+        and lies_within(field.groups, term.codes)
+    ]
+    if count <= len(rivals):
+        raise InputError(
+            f"Each {whole} has too few {what}s to tell its correlation from {' and '.join(rivals)}. Drop "
+            "that, or leave out correlation=."
+        )
+
+
+def _check_dispersion(own: Design) -> None:
+    if own.columns[:1] != ("Intercept",):
+        raise InputError('dispersion= needs its intercept, which is the residual variance. Write "~ x".')
+    if len(own.columns) > MOST_DISPERSIONS:
+        raise InputError(
+            f"dispersion= has {len(own.columns):,} coefficients; the limit is {MOST_DISPERSIONS}. Pool levels."
+        )
+    if (alone := (np.linalg.qr(own.X[0]).Q ** 2).sum(1) > 1 - 1e-9).any():
+        raise InputError(
+            f"dispersion= gives {row_name(own.index, int(alone.argmax()))} a variance of its own, which one "
+            "row cannot estimate. Pool its level with another, or leave the row out."
+        )
+
+
+def _column(design: Design, name: str) -> pd.Series:
+    return design.source[column_keys(design.source)[name][0]]
+
+
+def _factor(design: Design, name: str) -> Factor:
+    column = design.recipe.data[name]
+    return column if isinstance(column, Factor) else factor_of(column)
