@@ -150,6 +150,7 @@ def _stage_chapter(chapter: str, site: Site, source: Path, run: bool) -> None:
         typer.echo(f"Running {chapter}")
     path = materials.root() / chapter
     notebook = run_chapter(path, static=True) if run else read_notebook(path)
+    notebook.metadata.setdefault("language_info", {"name": "python"})
     prose = [cell for cell in notebook.cells if cell.cell_type == "markdown"]
     if not prose or not prose[0].source.lstrip().startswith("# "):
         raise InputError(f"{chapter} must begin with its title, as in '# 1. Hierarchical data'.")

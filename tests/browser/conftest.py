@@ -1,9 +1,12 @@
-"""A real Chromium for the tests that look at what a reader sees."""
+"""A real browser for the tests that look at what a reader sees, and a small site for it to look at."""
 
+import os
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
+
+from tests.browser.small_site import build_site
 
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 
@@ -11,13 +14,20 @@ NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable"
 # Not for the whole session: Playwright keeps an event loop running, which would upset other tests.
 @pytest.fixture(scope="module")
 def browser():
-    path = next(filter(None, map(shutil.which, NAMES)), None)
-    if path is None:
+    """The Chromium on PATH, or the browser from `playwright install` that CORRTEACH_BROWSER names."""
+    name = os.environ.get("CORRTEACH_BROWSER")
+    path = None if name else next(filter(None, map(shutil.which, NAMES)), None)
+    if not (name or path):
         pytest.skip(f"Chromium is not on PATH (looked for {', '.join(NAMES)})")
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=path)
-        yield chromium
-        chromium.close()
+        launched = playwright[name or "chromium"].launch(executable_path=path)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    return build_site(tmp_path_factory.mktemp("site"))
 
 
 @pytest.fixture

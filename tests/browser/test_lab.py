@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from corrteach.course.notebooks import read_notebook
+from tests.browser.small_site import follow_the_markup, write_lessons
 
 CHAPTER = "chapters/01_hierarchical_grouse.ipynb"
 PATIENCE = 120_000
@@ -89,3 +90,15 @@ def test_opens_on_the_contents_and_a_slider_of_chapter_1_works(server, page, tmp
         name: value["data"]["text/plain"] for name, value in reply["content"]["user_expressions"].items()
     }
     assert answers == {"threads": "1", "python": repr(sys.prefix)}
+
+
+def test_folds_answers_and_links_to_and_from_the_glossary(server, page, tmp_path):
+    page.goto(f"{server['url']}lab/tree/book/glossary.md?token={server['token']}")
+    page.locator(".jp-MarkdownViewer h3:has-text('Pagel') + p a").click()
+    expect(page.locator(".jp-Notebook").get_by_role("heading", name="Pagel")).to_be_in_viewport(
+        timeout=PATIENCE
+    )
+
+    write_lessons(tmp_path / "course/small")
+    page.goto(f"{server['url']}lab/tree/small/chapters/03_signal.ipynb?reset")
+    follow_the_markup(page)

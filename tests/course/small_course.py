@@ -45,14 +45,19 @@ def write_course(root):
 
 def write_exercise(root, name):
     """A master worth two points, and a copy of it in exercises/ in which someone has written the answer."""
-    answer = "def double(x):\n    ### BEGIN SOLUTION\n    return 2 * x  # the_hidden_answer\n    ### END SOLUTION"
+    answer = (
+        "def double(x):\n    ### BEGIN SOLUTION\n    return 2 * x  # the_hidden_answer\n    ### END SOLUTION"
+    )
     test = (
         'from corrteach.course import check\ncheck.close(double(2), 4, "Twice as much.")\n'
         "### BEGIN HIDDEN TESTS\nassert double(5) == 10, 'the_hidden_test'\n### END HIDDEN TESTS\n"
         'print("Passed.")'
     )
     cells = [new_markdown_cell("# Exercises")]
-    for label, code, role in [("answer", answer, {"solution": True}), ("test", test, {"grade": True, "points": 2})]:
+    for label, code, role in [
+        ("answer", answer, {"solution": True}),
+        ("test", test, {"grade": True, "points": 2}),
+    ]:
         labels = {"grade_id": label, "schema_version": 3, "solution": False, "grade": False, "locked": False}
         cells.append(new_code_cell(code, id=label, metadata={"nbgrader": labels | role}))
     for folder in ("solutions", "exercises"):

@@ -42,11 +42,16 @@ def test_site_has_working_links_and_neither_solutions_nor_paths(tmp_path):
         assert not any(text.encode() in content for text in ("the_hidden_", str(tmp_path))), name
     with zipfile.ZipFile("site/lite/packages.zip") as archive:
         assert "corrteach/course/check.py" in archive.namelist()
-        assert not [name for name in archive.namelist() if name.endswith(".ipynb")]
+        notebooks = [archive.read(name) for name in archive.namelist() if name.endswith(".ipynb")]
+    assert notebooks == [Path("site/lite/files/exercises/01_grouse.ipynb").read_bytes()]
 
 
 def read_all(folder):
-    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+    return {
+        file.relative_to(folder).as_posix(): file.read_bytes()
+        for file in Path(folder).rglob("*")
+        if file.is_file()
+    }
 
 
 def test_building_one_page_into_a_site_keeps_the_rest(course):  # noqa: F811

@@ -67,7 +67,7 @@ def build(files: Path, listed: contents.Parts, out: Path, pyodide: list[Path]) -
     ours = '<link rel="stylesheet" href="../page.css"><script type="module" src="../page.js"></script></head>'
     page.write_text(page.read_text("utf-8").replace("</head>", ours), "utf-8")
     with zipfile.ZipFile(out / "packages.zip", "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for name, file in sorted(dict([*_corrteach(), *_libraries()]).items()):
+        for name, file in sorted(dict([*_corrteach(files), *_libraries()]).items()):
             archive.write(file, name)
     for file in pyodide:
         copy_file(file, out / "pyodide" / file.name)
@@ -115,8 +115,10 @@ def _extension(name: str) -> str:
     raise InputError(f"JupyterLab's extension {name} is missing. Install corrteach[instructor] again.")
 
 
-def _corrteach() -> Iterator[tuple[str, Path]]:
-    """The package without the course inside it, which has the solutions."""
+def _corrteach(files: Path) -> Iterator[tuple[str, Path]]:
+    """The package, with no more of the course inside it than the exercises that `check.mark` reads."""
+    for file in files.glob("exercises/*.ipynb"):
+        yield f"corrteach/_materials/exercises/{file.name}", file
     package = HERE.parents[1]
     for file in package.rglob("*"):
         name = file.relative_to(package.parent)
