@@ -111,7 +111,7 @@ def test_blank_exercises_score_zero(name):
 def test_typical_wrong_answers_fail_with_their_hints(name):
     master = master_of(name)
     wrong = tomllib.loads((HERE / "wrong" / f"{name}.toml").read_text(encoding="utf-8"))["wrong"]
-    answers = {cell.name for cell in master.cells if cell.role == "answer"}
+    answers = {cell.name for test in master.tests if not test.extra for cell in master.answers_to(test)}
     assert {case["cell"] for case in wrong if case.get("hint")} == answers
 
     # One kernel for them all: each wrong answer and its tests run just before the right answer.
@@ -122,7 +122,7 @@ def test_typical_wrong_answers_fail_with_their_hints(name):
             trial = [Step(case["code"], cell), *(Step(test.released, test) for test in tests)]
             trials.append((case, tests, trial))
             steps += trial
-        if cell.role in ("setup", "free", "answer"):
+        if cell.role in ("setup", "free") or cell.name in answers:
             steps.append(Step(cell.source, cell))
     outcomes = run(steps, master.files, Limits())
 
@@ -155,7 +155,7 @@ def passes(code, variables):
 def test_a_rounded_answer_that_passes_the_visible_check_passes_the_hidden_one(name):
     master, variables, lenient = master_of(name), {}, []
     for cell in master.cells:
-        if cell.role in ("setup", "answer"):
+        if cell.role in ("setup", "answer") and "-open" not in cell.name:
             exec(cell.source, variables)
         elif cell.role == "test" and cell.hidden and not (cell.is_study or cell.extra):
             (asked,) = master.names_asked(cell)
@@ -171,7 +171,7 @@ def test_a_rounded_answer_that_passes_the_visible_check_passes_the_hidden_one(na
 def test_no_question_needs_a_variable_that_another_may_have_reused(name):
     variables = {}
     for cell in master_of(name).cells:
-        if cell.role in ("setup", "answer", "test"):
+        if cell.role in ("setup", "answer", "test") and "-open" not in cell.name:
             exec(cell.source, variables)
         if cell.role == "test" or cell.name == f"ch{name[:2]}-setup":
             for key, value in list(variables.items()):
@@ -197,7 +197,11 @@ def test_the_last_cell_marks_the_notebook_and_leaves_its_variables_alone(capsys)
     before = variables | {"check": check}
     exec(master.cells[-1].source, variables)
     report = " ".join(capsys.readouterr().out.split())
-    assert "00_primer: 9 of 13 points" in report and HIDDEN_HINT in report and "Not answered yet" in report
+    assert (
+        "00_primer: 9 of 13 points, and 3 of 3 extra" in report
+        and HIDDEN_HINT in report
+        and "Not answered yet" in report
+    )
     assert variables.keys() == before.keys() and variables["martens"] is None
 
 

@@ -49,4 +49,6 @@ def test_stock_nbgrader_releases_the_same_cells_and_gives_the_same_marks(tmp_pat
     nbgrader("autograde")
     with Gradebook(f"sqlite:///{tmp_path / 'gradebook.db'}") as gradebook:
         notebooks = gradebook.find_submission("course", "ann").notebooks
-        assert {it.name: {grade.name: grade.score for grade in it.grades} for it in notebooks} == ours
+        assert {
+            it.name: {grade.name: grade.score for grade in it.grades if grade.max_score} for it in notebooks
+        } == ours
