@@ -96,6 +96,11 @@ class Design:
     left_out: Dropped | None = field(default=None, repr=False)
 
     @property
+    def written(self) -> str:
+        """The formula, and those of its other parts."""
+        return ", ".join([self.formula, *(f"{name} {one.formula}" for name, one in self.submodels.items())])
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """Sentences for the printed fit: which rows were dropped, and what became of the terms."""
         recipe = self.recipe
@@ -227,6 +232,17 @@ class Design:
             left_out=None,
             recipe=replace(recipe, variables=variables, data=data),
         )
+
+    def with_terms_of(self, submodel: str) -> "Design":
+        """Only for a grid of predictors: as if the terms of that formula were this one's too."""
+        own, other = self.recipe, self.submodels[submodel].recipe
+        both = replace(
+            own,
+            fixed=own.fixed + other.fixed,
+            offsets=own.offsets + other.offsets,
+            variables={**own.variables, **other.variables},
+        )
+        return replace(self, recipe=both)
 
     def keeping(self, terms: Collection[str]) -> "Design":
         """The design with only these fixed terms. The intercept is the term "Intercept"."""

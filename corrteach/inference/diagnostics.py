@@ -118,10 +118,24 @@ def zeros(fit: Fit, n: int = 1000, seed: Seed = None, *, tail: str = "upper") ->
 
     null = np.concatenate(runner.collect(task, checked_size(n, 1), chunk_size(fit), seed))
     observed = int((fit.responses == 0).sum())
-    notes = (f"Zeros in the data: {observed:,}. The model expects {null.mean():.1f}.", *health(fit))
+    found = f"Zeros in the data: {observed:,}. The model expects {null.mean():.1f}."
+    too_many = tail != "lower" and (null >= observed).mean() < 0.05
+    notes = (f"{found} {_next_step(fit)}" if too_many else found, *health(fit))
     return SimulatedTest(
         "Zeros against expectation", "zeros", observed, null, tail, (fit.formula,), notes=notes
     )
+
+
+def _next_step(fit: Fit) -> str:
+    """What to try for too many zeros. Overdispersion gives them too, and is the commoner cause."""
+    family = fit.model.family
+    wider = {"poisson": "nbinom2", "binomial": "betabinomial"}.get(family.name.split()[-1])
+    steps = [f'family="{wider}"'] * bool(wider and not fit.model.is_binary)
+    if family.coefficients:
+        steps.append("more predictors in zeros=")
+    elif not (family.has_own_mean or fit.model.is_binary):
+        steps.append('zeros="~ 1" for extra zeros (in glm or glmm)')
+    return f"Try {', then '.join(steps or ['other predictors'])}, and rank the fits with compare."
 
 
 def _check_counts(fit: Fit, caller: str, tail: str) -> None:

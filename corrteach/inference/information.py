@@ -1,6 +1,5 @@
 """Ranking models by information criteria."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -77,8 +76,11 @@ def _named(fits: Sequence[Any], named: Mapping[str, Fit]) -> tuple[list[str], li
         check_fit(fit, "compare")
     if not every:
         raise InputError("compare needs fitted models, as in compare(first, second).")
-    formulas = Counter(fit.formula for fit in fits)
-    names = [fit.formula + f": {fit.model.title}" * (formulas[fit.formula] > 1) for fit in fits]
+    formulas = [fit.model.design.written for fit in fits]
+    names = [
+        one + f": {fit.model.title}" * (formulas.count(one) > 1)
+        for fit, one in zip(fits, formulas, strict=True)
+    ]
     names += map(str, named)
     return [name + f" [{j + 1}]" * (names.count(name) > 1) for j, name in enumerate(names)], every
 

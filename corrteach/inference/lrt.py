@@ -55,7 +55,10 @@ def lrt(full: Results, reduced: Results) -> LikelihoodRatioTest:
     full, reduced, refitted = nested_pair(full, reduced)
     statistic, df = likelihood_ratio(full, reduced), full.n_parameters - reduced.n_parameters
     pvalue = special.chdtrc(df, statistic)
-    bounded = [len(fit.estimates.variances) + len(fit.estimates.theta) for fit in (full, reduced)]
+    bounded = [  # of the coefficients for extra zeros, only the intercept has a limit
+        len(fit.estimates.variances) + len(fit.estimates.theta) - len(fit.model.family.coefficients[1:])
+        for fit in (full, reduced)
+    ]
     notes = list(refitted)
     if on_boundary := bounded[0] > bounded[1]:
         notes.append(

@@ -1,7 +1,7 @@
 """Modelled means and slopes for the levels of a factor, and contrasts of them (Searle and others 1980)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -10,8 +10,9 @@ import pandas as pd
 
 from corrteach.arguments import checked_level, choose
 from corrteach.arrays import Floats
+from corrteach.design import Design
 from corrteach.design.factors import label_of
-from corrteach.design.grid import Grid, Names, check_rows, position_of, reference_grid
+from corrteach.design.grid import Grid, Names, check_rows, position_of, reference_grid, whole_grid
 from corrteach.design.transform import Transform, response_transform
 from corrteach.errors import InputError
 from corrteach.inference.anova import tests_of
@@ -19,7 +20,7 @@ from corrteach.inference.intervals import honest_errors
 from corrteach.inference.multiplicity import ADJUSTMENTS, adjusted
 from corrteach.inference.separation import Separation
 from corrteach.inference.tables import Table, check_fit
-from corrteach.models.prediction import contrast_df
+from corrteach.models.prediction import contrast_df, mean_and_slopes
 from corrteach.models.results import Fit
 from corrteach.solvers.families.family import IDENTITY, LOG, LOGIT, Link
 
@@ -44,16 +45,21 @@ def means(
     The averaging is done on the link scale, which `scale="link"` reports. Otherwise the results are carried
     back through the link, and through any monotone function of the response in the formula, such as
     `log(101 - y)`. The line below the table names the scale. A mean that needs an empty cell is NaN.
+
+    With `zeros=` or "ordbeta", the means are those of the response with its zeros, and are averaged on its
+    own scale. `scale="link"` is then the linear predictor alone.
     """
     check_fit(fit, "A table of means")
-    return means_on(fit, reference_grid(fit.model.design, factor, by, at), scale, level)
+    return means_on(fit, reference_grid(predictors_of(fit, scale), factor, by, at), scale, level)
 
 
 def means_on(fit: Fit, grid: Grid, scale: str, level: float, *, profile: bool = True) -> Table:
     """Without `profile`, a mean that separation affects has no interval."""
     back = choose("scale", scale, ["response", "link"]) == "response"
     way = response_scale(fit) if back else _unchanged(_linear_predictor(fit))
-    found = _estimate(fit, grid.X, grid.offset, level, profile=profile)
+    joint = back and fit.model.family.has_own_mean
+    grid = _whole_means(fit, grid) if joint else grid
+    found = _estimate(fit, grid.X, grid.offset, level, profile=profile, joint=joint)
     source = f", carried back from {fit.model.design.response}" * bool(back and _transform(fit))
     test = f"Means of {way.name}{source}, with {100 * level:g}% Wald intervals."
     return found.table(fit, grid.index, way, test, tested=False)
@@ -104,7 +110,10 @@ def contrasts(
     gets the `se` and `df` that make its test hold its level, as `anova` does.
     """
     check_fit(fit, "A table of contrasts")
-    grid = reference_grid(fit.model.design, factor, by, at, slope=slope)
+    back = choose("scale", scale, ["response", "link"]) == "response"
+    joint = back and not slope and fit.model.family.has_own_mean
+    grid = reference_grid(predictors_of(fit, "link" if slope else scale), factor, by, at, slope=slope)
+    grid = _whole_means(fit, grid) if joint else grid
     adjust = choose("adjustment", adjust, ADJUSTMENTS)
     labels = [" ".join(map(label_of, cell)) for cell in grid.cells]
     if len(labels) < 2:
@@ -127,10 +136,9 @@ def contrasts(
         raise InputError(
             f"No coefficient of {fit.formula} tells some of these levels apart: they are equal.{remedy}"
         )
-    back = choose("scale", scale, ["response", "link"]) == "response"
     kind, way, unit = ("difference in slope", IDENTITY, 1.0) if slope else _contrast_scale(fit, back=back)
     offset = grid.offset[second] - grid.offset[first]
-    found = _estimate(fit, weights / unit, offset / unit, level, adjust, families, tested=True)
+    found = _estimate(fit, weights / unit, offset / unit, level, adjust, families, tested=True, joint=joint)
 
     sign = "-" if way is IDENTITY else "/"
     index = pd.Index([f"{labels[b]} {sign} {labels[a]}" for a, b in pairs] * families, name=kind)
@@ -141,6 +149,30 @@ def contrasts(
     allowance = f", with {ADJUSTMENTS[adjust]} for the number of comparisons" * (len(pairs) > 1)
     subject = f"Differences between slopes of {_linear_predictor(fit)} on {slope}: " if slope else ""
     return found.table(fit, index, way, f"{subject}{found.test}{allowance}.")
+
+
+def predictors_of(fit: Fit, scale: str = "response") -> Design:
+    """The design whose predictors the mean depends on. On the response's scale those of `zeros=` count."""
+    design = fit.model.design
+    return design.with_terms_of("zeros") if scale == "response" and "zeros" in design.submodels else design
+
+
+def _whole_means(fit: Fit, grid: Grid) -> Grid:
+    """The link of each mean, zeros included, as a linear function of β and the family's parameters.
+
+    The rows of X have a column for each of both, and the offset is what the coefficients' part leaves.
+    """
+    model, estimates = fit.model, fit.estimates
+    table = whole_grid(model.design, grid)
+    rows = model.design.for_table(table, random=False, submodels={"zeros"} & set(model.design.submodels))
+    eta = rows.X[0] @ estimates.params[0] + rows.offset[0]
+    with np.errstate(all="ignore"):
+        mean, by_eta, by_theta = mean_and_slopes(model, estimates, rows, lambda function: function(eta))
+        cells = np.c_[mean, rows.X[0] * by_eta[:, None], by_theta]
+        cells = cells.reshape(len(grid.index), -1, cells.shape[1]).mean(1)
+        eta = model.link.of(cells[:, 0])
+        X = cells[:, 1:] / model.link.slope(eta)[:, None]
+    return replace(grid, X=X, offset=eta - X[:, : rows.X.shape[-1]] @ estimates.params[0])
 
 
 def response_scale(fit: Fit) -> Link:
@@ -176,7 +208,8 @@ def _unchanged(name: str) -> Link:
 
 def _linear_predictor(fit: Fit) -> str:
     design, link = fit.model.design, fit.model.link
-    return design.response if link is IDENTITY else f"the {link.name} of {design.response}"
+    apart = " apart from its extra zeros" * ("zeros" in design.submodels)
+    return design.response if link is IDENTITY else f"the {link.name} of {design.response}{apart}"
 
 
 def _contrast_scale(fit: Fit, *, back: bool) -> tuple[str, Link, float]:
@@ -232,17 +265,22 @@ def _estimate(
     *,
     profile: bool = True,
     tested: bool = False,
+    joint: bool = False,
 ) -> Combinations:
-    """whole·β + offset, for rows of the whole model matrix, which fall into equal `families` of tests."""
-    estimates, X = fit.estimates, fit.model.design.recipe.thinned(whole)
+    """whole·β + offset, for rows of the whole model matrix, which fall into equal `families` of tests.
+
+    If `joint`, the rows are those of `_whole_means`.
+    """
+    estimates, slopes = fit.estimates, whole if joint else fit.model.design.recipe.thinned(whole)
+    X, covariance = slopes[:, : len(fit.params)], estimates.matrices["joint" if joint else "covariance"][0]
     eta, known = X @ estimates.params[0] + offset, np.nan_to_num(X)
-    se = np.sqrt(np.abs(np.einsum("ij,ij->i", X @ estimates.matrices["covariance"][0], X)))
+    se = np.sqrt(np.abs(np.einsum("ij,ij->i", slopes @ covariance, slopes)))
     df = np.where(np.isnan(eta), np.nan, contrast_df(estimates, known))
     if not (fit.converged or fit.separated):  # as in the fit itself, a search that failed has no test
         se[:] = np.nan
     runaways, sides, notes = np.empty(0, dtype=np.intp), {}, []
     if tested and fit.converged:
-        rows = np.flatnonzero(se > 0)
+        rows = np.flatnonzero((se > 0) & (np.abs(known) > 1e-8 * joint).any(1))
         se[rows], df[rows], notes = honest_errors(tests_of(fit, "contrasts"), X[rows], se[rows], df[rows])
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = eta / se

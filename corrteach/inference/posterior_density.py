@@ -19,6 +19,7 @@ from corrteach.models.results import Fit
 from corrteach.solvers.likelihood.gaussian import Likelihood
 from corrteach.solvers.linalg import cholesky, diagonal, dot, invert, times
 from corrteach.solvers.parameters import SD, Parameters
+from corrteach.solvers.residuals.independent import Known
 
 DECAY_SPREAD = 1.5
 
@@ -44,7 +45,9 @@ class MarginalPosterior:
 
     def __init__(self, fit: Fit, given: Any, rng: np.random.Generator) -> None:
         model, y = fit.model, fit.responses
-        if not isinstance(model.method, NormalLikelihood) or not (model.random or not model.residual.scaled):
+        if not isinstance(model.method, NormalLikelihood) or not (
+            model.random or isinstance(model.residual, Known)
+        ):
             raise InputError(
                 "posterior is for Gaussian mixed models and meta-analyses (lmm, meta, and pglmm with "
                 f'family="gaussian"); this is a fit of another kind: {model.title}.'

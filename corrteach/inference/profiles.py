@@ -161,32 +161,40 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
 
     def deviance(x: Floats, live: Ints) -> Floats:
         flat, own = x.reshape(-1, x.shape[-1]), np.repeat(live, x.shape[1])
-        family = model.family.at(flat[:, size:], y[own])
+        family = model.family.take(sets).take(own).at(flat[:, size:], y[own])
         part, known, eta = predictors.take(own), take(offset, own), fitted[own]
         structure = model.covariance.take(sets).take(own) if model.random else None
         for _ in range(30):
             score, weights = family.derivatives(eta, y[own])
-            score, weights = prior * score, np.maximum(np.abs(prior * weights), 1e-9)
-            smoother = structure and structure.smoother(flat[:, :size], weights)
-            smooth = smoother.smooth if smoother else np.zeros_like
+            score, weights = prior * score, np.where(np.abs(weights) < 1e-9, 1e-9, prior * weights)
+            for _ in range(2):
+                smoother = structure and structure.smoother(flat[:, :size], weights)
+                smooth = smoother.smooth if smoother else np.zeros_like
+                solved = np.stack(
+                    [weights * (v - smooth(weights * v)) for v in np.moveaxis(part.Q, -1, 0)], 1
+                )
+                inverse, logdet = invert(solved @ part.Q)
+                logdet += smoother.logdet if smoother else 0
+                if not (bent := ~np.isfinite(logdet) & (weights < 0).any(1)).any():
+                    break
+                weights[bent] = np.abs(weights[bent])  # far from the mode, Newton's step can lead downhill
             z = eta - known + score / weights
-            solved = np.stack([weights * (v - smooth(weights * v)) for v in np.moveaxis(part.Q, -1, 0)], 1)
-            inverse, logdet = invert(solved @ part.Q)
             fixed = part.linear(times(inverse, times(solved, z)))
             random = smooth(weights * (z - fixed))
             step = known + fixed + random - eta
             eta = eta + np.clip(step, -1.5, 1.5)
-            if not np.nanmax(np.abs(step) * (weights > 1e-7), initial=0) > 1e-9:
+            if not np.nanmax(np.abs(step) * (np.abs(weights) > 1e-7), initial=0) > 1e-9:
                 break
         llf = (prior * (family.kernel(eta, y[own]) + family.constants(y[own]))).sum(1)
-        logdet += smoother.logdet if smoother else 0
         return (dot(weights * (z - fixed - random), random) - 2 * llf + logdet).reshape(x.shape[:2])
 
     def named(x: Floats, live: Ints) -> dict[str, Floats]:
         variances, correlations, _ = model.random.describe(x[:, :size])
         return variances | correlations | model.family.at(x[:, size:], y[live]).theta
 
-    return Surface(np.c_[theta, model.family.first_guess(fitted, y)], deviance, named)
+    return Surface(
+        np.c_[theta, estimates.extras.get("own", model.family.take(sets).first_guess(fitted, y))], deviance, named
+    )
 
 
 def _two_state(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:

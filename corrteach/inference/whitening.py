@@ -20,7 +20,10 @@ def whitened(fit: Fit) -> Floats:
     raw = (fit.responses - fixed)[0]
     if isinstance(residual := model.residual, OnTree):
         variance, kept = residual.process.steps(residual.forks, estimates.theta)
-        return _on_tree(residual.forks, estimates.variances["sigma2"] * variance, kept, raw)
+        variance = estimates.variances["sigma2"] * variance
+        if residual.errors:
+            variance[: len(raw), 0] += residual.errors.variances
+        return _on_tree(residual.forks, variance, kept, raw)
     if not (model.random or residual.correlated):
         return raw / np.sqrt(residual.row_variances(estimates)[0])
     # The score at the mode is V⁻¹ times the residuals. Those are kept large, so that Xβ costs no digits.

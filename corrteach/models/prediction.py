@@ -31,6 +31,7 @@ def predict(
 ) -> pd.Series | pd.DataFrame:
     """Bands are built on the link scale, and treat the variances as known except through their t quantile."""
     link = model.link if choose("scale", scale, ["response", "link"]) == "response" else IDENTITY
+    own_mean = scale == "response" and model.family.has_own_mean
     if interval is not None:
         interval = choose("interval", interval, ["confidence", "prediction"])
     model, table = model.at(estimates), _new_rows(model, new)
@@ -52,9 +53,18 @@ def predict(
         with np.errstate(over="ignore", divide="ignore"):
             return _averaged(function, values, among_groups) if random == "average" else function(values)
 
+    covariance = estimates.matrices.get("joint" if own_mean else "covariance")
+    if own_mean:  # from here η is the link of the whole mean, which holds any averaging over groups
+        value, by_eta, by_theta = mean_and_slopes(
+            model, estimates, design, lambda function: mean(function, eta)
+        )
+        eta, among_groups = link.of(value), np.zeros(len(eta))
+        by_eta, by_theta = by_eta / link.slope(eta), by_theta / link.slope(eta)[:, None]
+        X, known = np.c_[X * by_eta[:, None], by_theta], known * by_eta**2
     columns = {"estimate": mean(link.inverse, eta)}
     if interval is not None:
-        variance = np.einsum("ij,ij->i", X @ estimates.matrices["covariance"][0], X) + known
+        assert covariance is not None
+        variance = np.einsum("ij,ij->i", X @ covariance[0], X) + known
         if interval == "prediction":
             variance = variance + among_groups + _residual_variance(model, estimates, design)
         df = contrast_df(estimates, design.X[0])
@@ -92,7 +102,8 @@ def predict_each(
     means = np.full((len(estimates.llf), len(labels)), np.nan)
     if random is False or not model.design.random:
         with np.errstate(over="ignore"):
-            fixed = link.inverse(times(design.X, estimates.params) + design.offset)
+            eta = times(design.X, estimates.params) + design.offset
+            fixed = eta if link is IDENTITY else model.family_at(estimates).on_rows(design).mean(eta)
         means[:, slice(None) if table is None else design.positions] = fixed
     elif model.sets > 1:
         raise InputError("With predictors or a tree for each data set, use random=False, or fittedvalues.")
@@ -101,6 +112,24 @@ def predict_each(
             own = model.with_design(replace(model.design, y=responses()[j])) if random is True else model
             means[j] = predict(own, estimates.take(slice(j, j + 1)), table, random, scale, None, 0.95)
     return pd.DataFrame(means, columns=labels)
+
+
+def mean_and_slopes(
+    model: Model, estimates: Estimates, rows: Design, at: Callable[[Callable[[Floats], Floats]], Floats]
+) -> tuple[Floats, Floats, Floats]:
+    """One fit's mean in some rows, and its slopes on η and on the family's parameters (rows, parameters).
+
+    `at` applies a function to the rows' η.
+    """
+    family, step = model.family.on_rows(rows), 1e-5
+    names = [one.name for one in family.parameters]
+
+    def moved(eta_by: float = 0.0, **by: float) -> Floats:
+        there = family.given({name: estimates.theta[name] + by.get(name, 0.0) for name in names})
+        return at(lambda eta: there.mean(eta[None] + eta_by)[0])
+
+    slopes = [(moved(**{name: step}) - moved(**{name: -step})) / (2 * step) for name in ("eta_by", *names)]
+    return moved(), slopes[0], np.column_stack(slopes[1:])
 
 
 def contrast_df(estimates: Estimates, contrasts: Floats) -> Floats:
@@ -130,12 +159,13 @@ def _rows_to_predict(
     random = random if isinstance(random, str) else bool(random)
     if table is None:
         return design, random
+    zeros = {"zeros"} & set(design.submodels)
     if random is False and interval != "prediction":
-        return design.for_table(table, random=False), random
+        return design.for_table(table, random=False, submodels=zeros), random
     if random is not True:  # the spread among groups needs the random slopes, but any group will do
         any_group = {column: design.frame[column][0] for column in groups if column not in table}
-        return design.for_table(table.assign(**any_group), random=True), random
-    rows = design.for_table(table, random=True)
+        return design.for_table(table.assign(**any_group), random=True, submodels=zeros), random
+    rows = design.for_table(table, random=True, submodels=zeros)
     for term in rows.random:
         # A cell of related species and sites is predicted from its relatives, even if it was not observed.
         by_parts = any(part.related for part in term.parts)

@@ -155,7 +155,12 @@ def _working(model: Model, y: Floats, estimates: Estimates) -> tuple[Floats, Flo
         )
     with np.errstate(all="ignore"):
         modes = model.modes(y, estimates, slice(0, len(y)))
-        return modes.random + modes.score / modes.weights, 1 / modes.weights
+        weights = modes.weights
+        if not model.family.concave:  # a row's own weight can be negative
+            weights = model.family_at(estimates).expected_weight(
+                model.fixed_part(estimates.params) + modes.random
+            )
+        return modes.random + modes.score / weights, 1 / weights
 
 
 def _indicators(codes: Ints) -> sparse.csr_array:

@@ -58,7 +58,7 @@ def of_fit(model: Model, estimates: Estimates, surer: Mapping[str, float] | None
     if model.family.coefficients:
         tables.append(_zeros_table(model, estimates))
     notes = [*hidden, *about_data(model), *health(model, estimates), *advice]
-    return Report(model.title, [model.design.formula], facts, tables, notes)
+    return Report(model.title, [model.design.written], facts, tables, notes)
 
 
 def of_refits(model: Model, estimates: Estimates) -> Report:
@@ -76,12 +76,12 @@ def of_refits(model: Model, estimates: Estimates) -> Report:
                 summary = [number(float(one)) for one in (values.mean(), spread, np.median(values))]
             rows.append([name, *summary, f"{rejected[name].mean():.1%}" if name in rejected else ""])
     notes = [*hidden, "Failed refits are left out of this table."] if not usable.all() else hidden
-    return Report(model.title, [model.design.formula], [sizes(model), tally(estimates)], [rows], notes)
+    return Report(model.title, [model.design.written], [sizes(model), tally(estimates)], [rows], notes)
 
 
 def of_pair(full: Model, reduced: Model) -> tuple[str, str]:
     """The two models of a test, by their titles as well if their formulas are the same."""
-    first, second = full.design.formula, reduced.design.formula
+    first, second = full.design.written, reduced.design.written
     if first.split() == second.split():
         first, second = f"{first}; {full.title}", f"{second}; {reduced.title}"
     return f"full:    {first}", f"reduced: {second}"

@@ -69,9 +69,9 @@ class Tests:
         model, estimates = self.model, self.estimates
         searched = len(estimates.variances) + len(estimates.theta)
         if model.is_gaussian:
-            if not model.residual.scaled and not model.design.random:
+            if not (model.residual.scaled or model.residual.correlated or model.design.random):
                 return "means" if searched else "wald"
-            if searched == 1 and not model.design.random:  # the covariance is known but for its scale
+            if searched == 1 and model.residual.scaled and not model.design.random:  # V is known but for σ²
                 return "wald"
             if support.by_means:
                 return "means"

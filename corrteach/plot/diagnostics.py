@@ -49,7 +49,7 @@ def scale_location(ax: Axes, fit: Fit, *, title: str = "", seed: Seed = 0) -> No
     The averages follow the dashed line if the model has the variance right at every mean.
     """
     sizes = np.sqrt(np.abs(checks.residuals(fit, seed=seed).to_numpy()))
-    fitted = fit.model.link.inverse(fit.model.fixed_part(fit.estimates.params))[0]
+    fitted = fit.model.family_at(fit.estimates).mean(fit.model.fixed_part(fit.estimates.params))[0]
     fitted, sizes = fitted[~np.isnan(sizes)], sizes[~np.isnan(sizes)]
     levels, slices = np.unique(fitted, return_inverse=True)
     count = int(np.clip(len(sizes) // 15, 2, MOST_SLICES))

@@ -24,7 +24,7 @@ from corrteach.design.grid import (
 )
 from corrteach.design.transform import response_transform
 from corrteach.errors import InputError
-from corrteach.inference.modelled_means import means_on, response_scale
+from corrteach.inference.modelled_means import means_on, predictors_of, response_scale
 from corrteach.inference.tables import Table, check_fit
 from corrteach.models.results import Fit
 from corrteach.plot.palette import CYCLE, DATA, HIGHLIGHT, jitter
@@ -155,7 +155,7 @@ def _checked_design(fit: Fit, x: object, by: object, at: object) -> Design:
         )
     if not isinstance(at, Mapping | None):
         raise InputError(f"at= takes predictors with their values, such as {{'x': [1, 2]}}; not {at!r}.")
-    return fit.model.design
+    return predictors_of(fit)
 
 
 def _with_values_of(by: str | None, design: Design, at: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -183,11 +183,11 @@ def _groups(design: Design, grid: Grid) -> tuple[Ints, list[str | None]]:
 
 
 def _heights(fit: Fit, grid: Grid, random: bool | str, level: float, *, profile: bool) -> pd.DataFrame:
-    """The table of means. Where the mean depends on more than Xβ, the model's own predictions give it."""
+    """The table of means. For an average over groups, the model's own predictions give it."""
     if random is not False and random != "average":
         raise InputError(f'random is False or "average"; not {random!r}. For each group\'s line, use by=.')
     design = fit.model.design
-    if not (random and design.random) and "zeros" not in design.submodels:
+    if not (random and design.random):
         return means_on(fit, grid, "response", level, profile=profile)
     bands = fit.predict(whole_grid(design, grid), random=random, interval="confidence", level=level)
     heights = bands[["estimate", "lower", "upper"]].to_numpy().reshape(len(grid.index), -1, 3).mean(1)

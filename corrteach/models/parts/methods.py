@@ -336,7 +336,8 @@ def _with_joint(
     """Where the mean depends on the family's own parameters, its bands need their uncertainty too."""
     if model.family.has_own_mean:
         joint, ran_off = joint_covariance(model.family, model.predictors.take(sets), y, fit.own, fit.hessian)
-        estimates.matrices["joint"], estimates.extras["ran_off"] = joint, ran_off.astype(float)
+        estimates.matrices["joint"] = joint
+        estimates.extras |= {"own": fit.own, "ran_off": ran_off.astype(float)}
         estimates.at_boundary = estimates.at_boundary | ran_off
     return estimates
 

@@ -169,8 +169,11 @@ class ZeroInflated(Family):
         return self.base.variance(mean * (1 + self._odds)) / (1 + self._odds) + self._odds * mean**2
 
     def expected_weight(self, eta: Floats) -> Floats:
-        """As if it were known which zeros are extra."""
-        return self.base.expected_weight(eta) / (1 + self._odds)
+        lost = 0.0  # by not knowing which zeros are extra
+        if not self._is_hurdle:
+            zero = np.zeros(1)
+            lost = self._odds * self._from_base(eta, zero) * self.base.derivatives(eta, zero)[0] ** 2
+        return (self.base.expected_weight(eta) - lost) / (1 + self._odds)
 
     def start(self, y: Floats) -> Floats:
         """A zero may be an extra one, so it starts where the other rows are."""

@@ -159,7 +159,7 @@ def joint_covariance(
     slopes[:, :size, :size] = predictors.back
     for j, step in enumerate(1e-6 * np.eye(count), -count):
         above, below = (np.column_stack([*family.at(own + way, y).theta.values()]) for way in (step, -step))
-        slopes[:, size:, j] = (above - below) / 2e-6
+        slopes[:, size:, j] = np.nan_to_num((above - below) / 2e-6)  # one that is infinite stays so
     errors = np.sqrt(diagonal(covariance)[:, covariance.shape[1] - len(family.coefficients) :])
     return slopes @ covariance @ slopes.mT, (errors > ENDLESS_ERROR).any(1)
 
