@@ -163,7 +163,7 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
         flat, own = x.reshape(-1, x.shape[-1]), np.repeat(live, x.shape[1])
         family = model.family.take(sets).take(own).at(flat[:, size:], y[own])
         part, known, eta = predictors.take(own), take(offset, own), fitted[own]
-        structure = model.covariance.take(sets).take(own) if model.random else None
+        structure = model.covariance.take(sets).take(own) if model.is_mixed else None
         for _ in range(30):
             score, weights = family.derivatives(eta, y[own])
             score, weights = prior * score, np.where(np.abs(weights) < 1e-9, 1e-9, prior * weights)
@@ -189,8 +189,8 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
         return (dot(weights * (z - fixed - random), random) - 2 * llf + logdet).reshape(x.shape[:2])
 
     def named(x: Floats, live: Ints) -> dict[str, Floats]:
-        variances, correlations, _ = model.random.describe(x[:, :size])
-        return variances | correlations | model.family.at(x[:, size:], y[live]).theta
+        variances, correlations, own = model.describe(x[:, :size], np.ones(len(x))).values()
+        return variances | correlations | own | model.family.at(x[:, size:], y[live]).theta
 
     return Surface(
         np.c_[theta, estimates.extras.get("own", model.family.take(sets).first_guess(fitted, y))], deviance, named

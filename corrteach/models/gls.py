@@ -23,10 +23,11 @@ from corrteach.models.parts.responses import (
     weighted,
     with_weights,
 )
-from corrteach.models.results import Fit
+from corrteach.models.results import Fit, repeatable
 from corrteach.solvers.families.continuous import NORMAL
 
 
+@repeatable
 def gls(
     formula: str,
     data: Any,

@@ -124,7 +124,7 @@ def structured(
             f"{one} is {at:.6g}" for one, at in zip(columns, unequal.origin, strict=True)
         ):
             notes.append(
-                f"The residual variance is that where {places}; log SD gives the changes from there."
+                f"The residual variance is that where {places}; the dispersion coefficients change the log of its SD."
             )
     if correlation is None:
         return base, tuple(notes)

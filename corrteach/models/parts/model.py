@@ -31,6 +31,7 @@ from corrteach.solvers.fixed_effects import Predictors, absorbing_predictors
 from corrteach.solvers.likelihood.laplace import find_mode
 from corrteach.solvers.linalg import Sets, one_blas_thread, take, times
 from corrteach.solvers.parameters import Truth
+from corrteach.solvers.residuals.correlated import Latent
 from corrteach.solvers.residuals.evolved import Evolved, OnTree
 from corrteach.solvers.residuals.independent import Residual
 from corrteach.solvers.search.profile import highest_point
@@ -110,6 +111,11 @@ class Model:
     @property
     def is_gaussian(self) -> bool:
         return self.family is NORMAL
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the linear predictor has a random part: random terms, or a latent process."""
+        return bool(self.random) or self.residual.latent
 
     @property
     def is_binary(self) -> bool:
@@ -241,8 +247,10 @@ class Model:
         return self.method.limits(self, responses, estimates, level)
 
     def describe(self, theta: Floats, scale: Floats, sets: Sets = slice(None)) -> dict[str, Any]:
-        """The `variances`, `correlations` and `theta` of a normal model, from the solver's θ and σ²."""
+        """The `variances`, `correlations` and `theta` but the family's, from the solver's θ and σ²."""
         variances, correlations, rates = self.random.describe(theta, scale)
+        if not (self.is_gaussian or self.residual.latent):
+            return {"variances": variances, "correlations": correlations, "theta": rates}
         own_variances, own = self.residual.take(sets).describe(theta, scale)
         return {"variances": variances | own_variances, "correlations": correlations, "theta": rates | own}
 
@@ -291,6 +299,8 @@ class Model:
         eta = self.fixed_part(truth.params)
         if self.random:
             eta = iadd(self.at(truth).random.draw(rng, count, truth), eta)
+        if isinstance(self.residual, Latent):
+            eta = eta + self.residual.drawn(rng, (count, len(self.design.y)), truth)
         mean = np.broadcast_to(self.link.inverse(eta), (count, len(self.design.y)))
         return self.residual.draw(rng, mean, self.family, truth)
 
@@ -323,7 +333,7 @@ class Model:
 
     def random_values(self, y: Floats, estimates: Estimates, sets: slice) -> Floats:
         """What the estimated random effects add to each row's linear predictor."""
-        if not self.random:
+        if not self.is_mixed:
             return np.zeros(y.shape)
         return np.concatenate(
             [model.modes(*batch).random for model, batch in self.settled(y, estimates, sets)]

@@ -267,13 +267,14 @@ def fit_laplace(
         converged=found.converged,
         on_edge=on_edge[:, size:],
         separated=plain.separated,
-        ran_away=ran_away(found.x[:, problem.of_theta]),
+        ran_away=ran_away(found.x[:, problem.of_theta], covariance.parameters),
         own=found.x[:, problem.of_theta.stop :],
         hessian=found.hessian,
     )
     if scaled:
         fit.params, fit.covariance = fit.params / unit, fit.covariance / unit[..., None] ** 2
-        fit.theta = SD.coordinate(SD.value(fit.theta) / unit)
+        shapes = np.isin(np.arange(covariance.parameters.size), list(covariance.parameters.shapes))
+        fit.theta = np.where(shapes, fit.theta, SD.coordinate(SD.value(fit.theta) / unit))
         fit.llf -= y.shape[1] * np.log(unit)[:, 0]
     return fit
 
@@ -313,9 +314,9 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
     return multistart(search, start_at(terms.typical), every, candidates), plain
 
 
-def ran_away(theta: Floats) -> Flags:
+def ran_away(theta: Floats, parameters: Parameters) -> Flags:
     """Whether an average row's random effects vary beyond all reason."""
-    return (SD.variance(theta)).sum(1) > RUNAWAY
+    return SD.variance(np.delete(theta, list(parameters.shapes), 1)).sum(1) > RUNAWAY
 
 
 class _Search:
@@ -331,7 +332,9 @@ class _Search:
             rivals = _Search(self.problem.take(sets), self.eta[sets])
             found = rivals._quasi_newton(start, np.arange(len(sets)), known)
             # The approximation has false peaks at huge variances. Never leave a sound one for those.
-            found.value[ran_away(found.x[:, self.problem.of_theta])] = np.inf
+            found.value[ran_away(found.x[:, self.problem.of_theta], self.problem.covariance.parameters)] = (
+                np.inf
+            )
             return found
 
         def objective(x: Floats, live: Ints) -> tuple[Floats, Floats, Floats]:

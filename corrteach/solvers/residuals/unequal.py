@@ -36,7 +36,7 @@ class Unequal(Residual):
         origin = np.where(
             (np.abs(mean) > 10 * z.std(0)) & (z.min(0) * z.max(0) > 0), mean, 0
         )  # such as years
-        names = tuple(f"log SD: {name}" for name in own.columns[1:])
+        names = tuple(f"dispersion: {name}" for name in own.columns[1:])
         return cls(base, names, own.X[..., 1:], own.offset, origin, mean, back)
 
     @cached_property
