@@ -193,7 +193,9 @@ class Bootstrap(Refits):
                 'real ones. For those, use fit.predict(new, interval="confidence"). Here, use random=False '
                 'for a typical group, or random="average".'
             )
-        return super().predict(new, random=random, scale=scale)
+        if not groups and random is not None and random != "average" and random:
+            raise InputError('To forecast from the real data, use fit.predict(new, interval="confidence").')
+        return super().predict(new, random=random or False, scale=scale)
 
     @property
     def random_effects(self) -> dict[str, Any]:

@@ -193,7 +193,9 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
         return variances | correlations | own | model.family.at(x[:, size:], y[live]).theta
 
     return Surface(
-        np.c_[theta, estimates.extras.get("own", model.family.take(sets).first_guess(fitted, y))], deviance, named
+        np.c_[theta, estimates.extras.get("own", model.family.take(sets).first_guess(fitted, y))],
+        deviance,
+        named,
     )
 
 

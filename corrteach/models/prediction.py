@@ -13,11 +13,13 @@ from corrteach.arrays import Floats
 from corrteach.design import Design
 from corrteach.design.columns import as_table
 from corrteach.errors import InputError
+from corrteach.models.forecasts import forecast, has_relatives, is_located, locating_columns, names_species
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
 from corrteach.solvers.families.family import IDENTITY
 from corrteach.solvers.likelihood.gaussian import SmallSample
 from corrteach.solvers.linalg import times
+from corrteach.solvers.residuals.evolved import Evolved
 
 
 def predict(
@@ -34,20 +36,26 @@ def predict(
     own_mean = scale == "response" and model.family.has_own_mean
     if interval is not None:
         interval = choose("interval", interval, ["confidence", "prediction"])
-    model, table = model.at(estimates), _new_rows(model, new)
+    table, by_request, whole, model = _new_rows(model, new), random is not None, model, model.at(estimates)
     design, random = _rows_to_predict(model, table, random, interval)
     X = design.X[0]
     eta: Floats = X @ estimates.params[0] + design.offset[0]
     known: Floats = np.zeros(len(eta))
     among_groups: Floats = np.zeros(len(eta))
-    if model.random and len(eta):
-        if random is True:
-            effects, X, known = _conditional(model, estimates, design, bands=interval is not None)
-            eta = eta + effects
-        elif random == "average" or interval == "prediction":
-            among_groups = model.random.row_variances(
-                design.random, estimates.extras["theta"], estimates.extras["scale"]
-            )
+    noise: Floats = np.ones(len(eta))  # the share of the residual's variance that a new observation adds
+    if random is True and len(eta) and _borrows(model, design):
+        effects, X, known, noise = forecast(
+            whole, estimates, design, bands=bool(interval), by_request=by_request
+        )
+        eta = eta + effects
+    elif random is True and len(eta) and model.random:
+        effects, X, known = _conditional(model, estimates, design, bands=interval is not None)
+        eta = eta + effects
+    elif model.is_mixed and len(eta) and (random == "average" or interval == "prediction"):
+        among_groups += estimates.variances.get("latent", 0)
+        if model.random:
+            theta, size = estimates.extras["theta"], estimates.extras["scale"]
+            among_groups += model.random.row_variances(design.random, theta, size)
 
     def mean(function: Any, values: Floats) -> Floats:
         with np.errstate(over="ignore", divide="ignore"):
@@ -66,7 +74,7 @@ def predict(
         assert covariance is not None
         variance = np.einsum("ij,ij->i", X @ covariance[0], X) + known
         if interval == "prediction":
-            variance = variance + among_groups + _residual_variance(model, estimates, design)
+            variance = variance + among_groups + _residual_variance(model, estimates, design, noise)
         df = contrast_df(estimates, design.X[0])
         reach = special.stdtrit(df, (1 + checked_level(level)) / 2) * np.sqrt(variance)
         ends = np.sort(
@@ -97,10 +105,10 @@ def predict_each(
     constants = [value for learnt in model.design.recipe.learnt.values() for value in learnt.values()]
     if table is not None and model.sets > 1 and constants:
         raise InputError("scale() and poly() differ among these data sets. To predict, refit without them.")
-    design, random = _rows_to_predict(model, table, random, None)
+    asked, (design, random) = random, _rows_to_predict(model, table, random, None)
     labels = design.index if table is None else table.index
     means = np.full((len(estimates.llf), len(labels)), np.nan)
-    if random is False or not model.design.random:
+    if random is False or not (model.is_mixed or _borrows(model, design)):
         with np.errstate(over="ignore"):
             eta = times(design.X, estimates.params) + design.offset
             fixed = eta if link is IDENTITY else model.family_at(estimates).on_rows(design).mean(eta)
@@ -110,7 +118,7 @@ def predict_each(
     else:
         for j in np.flatnonzero(np.isfinite(estimates.params).all(1)).tolist():
             own = model.with_design(replace(model.design, y=responses()[j])) if random is True else model
-            means[j] = predict(own, estimates.take(slice(j, j + 1)), table, random, scale, None, 0.95)
+            means[j] = predict(own, estimates.take(slice(j, j + 1)), table, asked, scale, None, 0.95)
     return pd.DataFrame(means, columns=labels)
 
 
@@ -144,40 +152,63 @@ def contrast_df(estimates: Estimates, contrasts: Floats) -> Floats:
 def _new_rows(model: Model, new: Any) -> pd.DataFrame | None:
     if isinstance(new, pd.Series):  # one row, as table.iloc[0] gives
         return new.to_frame().T.infer_objects()
-    return None if new is None else as_table(new, model.design.formula)
+    return None if new is None else as_table(new, model.design.formula, *locating_columns(model))
 
 
 def _rows_to_predict(
     model: Model, table: pd.DataFrame | None, random: Any, interval: str | None
 ) -> tuple[Design, bool | str]:
-    design = model.design
+    design, places = model.design, locating_columns(model)
     groups = {part.column: part for term in design.random for part in term.parts}
-    if random is None:
-        random = table is None or any(column in table for column in groups)
-    if not isinstance(random, bool | np.bool_) and not (isinstance(random, str) and random == "average"):
-        raise InputError(f'random must be True, False or "average"; not {random!r}.')
-    random = random if isinstance(random, str) else bool(random)
+    if not (isinstance(random, bool | np.bool_ | None) or str(random) in ("average", "groups")):
+        raise InputError(f'random must be True, False, "average" or "groups"; not {random!r}.')
     if table is None:
-        return design, random
-    zeros = {"zeros"} & set(design.submodels)
+        return design, random if random == "average" else random is None or bool(random)
+    located = is_located(model, table)
+    if random is None:
+        random = any(column in table for column in groups) if groups else located
+    # With no groups, True can only ask for a forecast, and a column that it lacks is refused.
+    is_forecast = not isinstance(random, str) and bool(random and places) and (located or not groups)
+    random = random if random == "average" else bool(random)
+    unused = set() if is_forecast or interval == "prediction" else {"dispersion"}
+    submodels = set(design.submodels) - unused
     if random is False and interval != "prediction":
-        return design.for_table(table, random=False, submodels=zeros), random
+        return design.for_table(table, random=False, submodels=submodels), random
     if random is not True:  # the spread among groups needs the random slopes, but any group will do
         any_group = {column: design.frame[column][0] for column in groups if column not in table}
-        return design.for_table(table.assign(**any_group), random=True, submodels=zeros), random
-    rows = design.for_table(table, random=True, submodels=zeros)
+        return design.for_table(table.assign(**any_group), random=True, submodels=submodels), random
+    rows = design.for_table(table, random=True, extra=places if is_forecast else (), submodels=submodels)
+    hidden = [] if is_forecast else list(places[:1])  # a time may be there only as a predictor
+    rows = replace(rows, source=table.iloc[rows.positions].drop(columns=hidden, errors="ignore"))
+    _check_groups_seen(model, table, rows, is_forecast)
+    return rows, random
+
+
+def _check_groups_seen(model: Model, table: pd.DataFrame, rows: Design, is_forecast: bool) -> None:
+    """At a new time or place, or in a new species, the other groups may well be new too."""
+    is_new = np.full(len(rows.y), is_forecast)
+    for j, term in enumerate(rows.random):
+        is_new |= (term.codes < 0) & has_relatives(model, j)
     for term in rows.random:
         # A cell of related species and sites is predicted from its relatives, even if it was not observed.
         by_parts = any(part.related for part in term.parts)
         unseen = np.min([part.codes for part in term.parts] if by_parts else [term.codes], axis=0) < 0
-        if unseen.any():
+        if (unseen := unseen & ~is_new).any():
             row = rows.positions[unseen.argmax()]
             label = ":".join(str(table[part.column].iloc[row]) for part in term.parts)
             raise InputError(
                 f"{term.group} {label} was not in the data fitted, so it has no random effect. Check the "
                 'spelling; for new groups, use random=False (a typical group) or random="average".'
             )
-    return rows, random
+
+
+def _borrows(model: Model, new: Design) -> bool:
+    """Whether the rows take more from the data than the effects of groups that were fitted."""
+    if locating_columns(model):
+        return model.is_mixed or (new is not model.design and is_located(model, new.source))
+    if isinstance(model.residual, Evolved):
+        return new is not model.design and names_species(model, new.source)
+    return any((term.codes < 0).any() and has_relatives(model, j) for j, term in enumerate(new.random))
 
 
 def _conditional(
@@ -216,9 +247,7 @@ def _averaged(function: Any, eta: Floats, variance: Floats) -> Floats:
     return sum(terms, np.zeros(len(eta))) / weights.sum()
 
 
-def _residual_variance(model: Model, estimates: Estimates, new: Design) -> Floats:
-    if not model.is_gaussian or model.residual.correlated:
-        raise InputError(
-            'interval="prediction" is for models with normal, independent residuals. Use simulate.'
-        )
-    return model.residual.new_variances(estimates, new)
+def _residual_variance(model: Model, estimates: Estimates, new: Design, share: Floats) -> Floats:
+    if not model.is_gaussian:
+        raise InputError('interval="prediction" is for models with normal residuals. Use simulate.')
+    return share * model.residual.new_variances(estimates, new)

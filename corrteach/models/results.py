@@ -318,6 +318,10 @@ class Fit(Results):
         of zero), and `"average"` averages the mean over groups. By default it is True if `new` has grouping
         columns. `scale="link"` gives the linear predictor. `interval="confidence"` gives a table with a band
         for the mean; `"prediction"` gives one for a new observation of a Gaussian model.
+
+        With `correlation=`, rows that give a time or a place are forecast from their neighbours, unless
+        `random` is False, or "groups" for the groups' effects alone. So is a species or a place that was not
+        measured, if the tree, matrix or coordinates of `pgls` or `cov=` have it.
         """
         return prediction.predict(self.model, self.estimates, new, random, scale, interval, level)
 

@@ -187,7 +187,7 @@ def _heights(fit: Fit, grid: Grid, random: bool | str, level: float, *, profile:
     if random is not False and random != "average":
         raise InputError(f'random is False or "average"; not {random!r}. For each group\'s line, use by=.')
     design = fit.model.design
-    if not (random and design.random):
+    if not (random and fit.model.is_mixed):
         return means_on(fit, grid, "response", level, profile=profile)
     bands = fit.predict(whole_grid(design, grid), random=random, interval="confidence", level=level)
     heights = bands[["estimate", "lower", "upper"]].to_numpy().reshape(len(grid.index), -1, 3).mean(1)
@@ -222,7 +222,7 @@ def _group_lines(fit: Fit, grid: Grid, name: str, grouping: str, spaced: Any) ->
     kept = groups.cumcount() % stride == 0
     rows, codes = rows[kept], groups.ngroup()[kept].to_numpy()
     new = rows.loc[rows.index.repeat(count)].assign(**{name: along[codes].ravel()})
-    predicted = fit.predict(new.reset_index(drop=True), random=True).to_numpy().reshape(-1, count)
+    predicted = fit.predict(new.reset_index(drop=True), random="groups").to_numpy().reshape(-1, count)
     heights, transform = pd.DataFrame(predicted).groupby(codes).mean().to_numpy(), response_transform(design)
     return list(np.stack([along, transform.inverse(heights) if transform else heights], axis=2))
 

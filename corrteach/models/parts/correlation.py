@@ -85,8 +85,8 @@ class Correlation:
 def ar1(time: str, by: str | Sequence[str] | None = None, *, nugget: bool = False) -> Correlation:
     """For `correlation=`: rows of one series that are Δt apart have the correlation ρ^|Δt|.
 
-    `time` names a column of numbers or dates, and `by` the columns that say which series a row is in. Rows may
-    come in any order, with gaps or uneven times. ρ is `theta["rho"]`; it can be negative if the times are
+    `time` names a column of numbers or dates, and `by` the columns that say which series a row is in. Rows
+    may come in any order, with gaps or uneven times. ρ is `theta["rho"]`; it can be negative if the times are
     whole numbers. `nugget=True` adds independent noise, whose share of the variance is `theta["nugget"]`.
     """
     if not isinstance(time, str):
@@ -105,8 +105,8 @@ def columns_for(correlation: Any) -> tuple[str, ...]:
     """The columns that the design must carry."""
     if not isinstance(correlation, Correlation | None):
         raise InputError(
-            'correlation= takes ar1("year") or spatial(["east", "north"]), with the names of columns. A tree, '
-            'a matrix or a table of coordinates belongs to a random term: cov={"site": ...}.'
+            'correlation= takes ar1("year") or spatial(["east", "north"]), with the names of columns. A '
+            'tree, a matrix or a table of coordinates belongs to a random term: cov={"site": ...}.'
         )
     return correlation.columns if correlation else ()
 
@@ -114,7 +114,7 @@ def columns_for(correlation: Any) -> tuple[str, ...]:
 def structured(
     design: Design, base: Residual, correlation: Correlation | None, *, latent: bool = False
 ) -> tuple[Residual, tuple[str, ...]]:
-    """The residual with the design's dispersion formula and this correlation, and notes for the printed fit."""
+    """The residual with the design's dispersion formula and this correlation, and notes to print."""
     notes: list[str] = []
     if "dispersion" in design.submodels:
         _check_dispersion(design.submodels["dispersion"])
@@ -124,7 +124,7 @@ def structured(
             f"{one} is {at:.6g}" for one, at in zip(columns, unequal.origin, strict=True)
         ):
             notes.append(
-                f"The residual variance is that where {places}; the dispersion coefficients change the log of its SD."
+                f"The residual variance is that where {places}. The dispersion terms add to its log SD."
             )
     if correlation is None:
         return base, tuple(notes)
@@ -164,8 +164,8 @@ def _check_map(places: Map, located: Correlation) -> None:
     if places.cells > MOST_PLACES**2:
         raise InputError(
             f"A map can have {MOST_PLACES:,} rows, and several maps in proportion to the squares of their "
-            f"sizes; here the largest has {np.bincount(places.groups).max():,}. Average nearby rows, or split "
-            "the map into regions with by=."
+            f"sizes; here the largest has {np.bincount(places.groups).max():,}. Average nearby rows, or "
+            "split the map into regions with by=."
         )
 
 
@@ -177,8 +177,8 @@ def _check_spacing(field: Field, located: Correlation, design: Design) -> None:
         raise InputError(
             f"{first.capitalize()} and {second} have the same {' and '.join(located.columns)}: one {what} is "
             f"repeated within a {whole}, so they would have to be equal. If they belong to different "
-            f"{whole.removesuffix('s')}s, name the column that says so in by=. If they are replicates, average "
-            "them, or add nugget=True."
+            f"{whole.removesuffix('s')}s, name the column that says so in by=. If they are replicates, "
+            "average them, or add nugget=True."
         )
     apart = np.isfinite(field.gaps) & (field.gaps > 0)
     if not apart.any():
@@ -209,7 +209,8 @@ def _check_dispersion(own: Design) -> None:
         raise InputError('dispersion= needs its intercept, which is the residual variance. Write "~ x".')
     if len(own.columns) > MOST_DISPERSIONS:
         raise InputError(
-            f"dispersion= has {len(own.columns):,} coefficients; the limit is {MOST_DISPERSIONS}. Pool levels."
+            f"dispersion= has {len(own.columns):,} coefficients; the limit is {MOST_DISPERSIONS}. "
+            "Pool some levels."
         )
     if (alone := (np.linalg.qr(own.X[0]).Q ** 2).sum(1) > 1 - 1e-9).any():
         raise InputError(

@@ -255,14 +255,13 @@ class Laplace(Method):
 
     def solve(self, model: Model, y: Floats, sets: Sets) -> Estimates:
         fit = fit_laplace(*_batch(model, sets), y)
-        variances, correlations, _ = model.random.describe(fit.theta)
+        named = model.describe(fit.theta, np.ones(len(y)), sets)
+        named["theta"] |= model.family.at(fit.own, y).theta
         estimates = Estimates.wald(
             fit.params,
             fit.covariance,
             llf=fit.llf,
-            variances=variances,
-            correlations=correlations,
-            theta=model.family.at(fit.own, y).theta,
+            **named,
             converged=fit.converged & ~fit.ran_away,
             at_boundary=fit.on_edge.any(1) | fit.ran_away,
             separated=fit.separated,

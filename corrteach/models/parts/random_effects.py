@@ -24,7 +24,7 @@ from corrteach.solvers.linalg import Sets, diagonal, eigen, take
 from corrteach.solvers.parameters import Decay, Parameters, Truth
 from corrteach.solvers.pruning import Forks
 from corrteach.solvers.random_effects import Effect, nesting
-from corrteach.trees import Tree
+from corrteach.trees import Tree, as_tree, is_tree
 
 MOST_PARAMETERS = 80
 MOST_PAIRS = 100_000_000
@@ -44,6 +44,7 @@ class RandomEffects:
     # A tree for each data set: swept all at once for a lone term, and otherwise one model at a time.
     forest: Forks | None = None
     trees: Sequence[Tree] = ()
+    sources: Mapping[str, Any] = field(default_factory=dict)  # `cov`, which may know of further levels
 
     def __bool__(self) -> bool:
         return bool(self.terms)
@@ -137,8 +138,8 @@ class RandomEffects:
     def with_trees(self, trees: Sequence[Any]) -> Self:
         _, tree = self._one_tree()
         if self.phylogeny and len(self.terms) == 1:
-            return replace(self, forest=stacked_forks(trees, tree.tips, twins=True))
-        return replace(self, trees=tree_list(trees))
+            return replace(self, forest=stacked_forks(trees, tree.tips, twins=True), sources={})
+        return replace(self, trees=tree_list(trees), sources={})
 
     def of_set(self, j: int) -> Self:
         """With the slopes' values and the tree of one data set."""
@@ -294,7 +295,8 @@ def mixed_design(
         column: relatives(source, levels[column], column, shared_name=len(set(names)) < len(names))
         for column, source in (cov or {}).items()
     }
-    return design, RandomEffects(design.random, related), notes
+    sources = {column: as_tree(one) if is_tree(one) else one for column, one in (cov or {}).items()}
+    return design, RandomEffects(design.random, related, sources=sources), notes
 
 
 def variance_keys(term: RandomTerm) -> list[str]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from corrteach import trees
 from corrteach.arguments import listing, shown
-from corrteach.arrays import Floats
+from corrteach.arrays import Floats, Ints
 from corrteach.design import Design, build_design
 from corrteach.design.build import without_rows
 from corrteach.design.columns import as_table, read_labels
@@ -229,6 +229,26 @@ def submatrix(source: pd.DataFrame, levels: Sequence[Any], column: str) -> Float
             "Check that it holds covariances or correlations, not distances."
         )
     return matrix
+
+
+def covariances_with(source: Any, others: Ints, fitted: Ints) -> tuple[Floats, Floats]:
+    """The covariances of some labels of a tree or matrix with the fitted ones, and their variances.
+
+    In a tree these are paths from the common ancestor of the fitted tips, which is the root of the model.
+    """
+    if not trees.is_tree(source):
+        matrix = _labelled(source)
+        columns = trees.match_tips(matrix.columns, matrix.index[np.r_[others, fitted]])
+        rows = matrix.iloc[others, columns].to_numpy(float)
+        return rows[:, len(others) :], rows.diagonal()
+
+    def shared_with(tip: int) -> Floats:
+        return source.sum_from_root(source.length * source.count_below(np.array([tip])))[fitted]
+
+    root, (tips, places) = shared_with(fitted[0]).min(), np.unique(others, return_inverse=True)
+    shared = np.array([shared_with(tip) for tip in tips])[places] - root
+    # A tip that branches off before that root is reached by going back from it.
+    return np.maximum(shared, 0), source.heights[others] - root - 2 * np.minimum(shared[:, 0], 0)
 
 
 def check_invertible(matrix: Floats, levels: Sequence[Any], column: str) -> Floats:

@@ -62,16 +62,17 @@ def evolved(
     _check_one_row_each(tips, names, model)
     if unused := len(labels) - len(tips):
         notes.append(f"Pruned from the {what} for want of data: {unused:,} of its {len(labels):,} tips.")
+    whole: dict[str, Any] = {"source": source, "column": species}
     if not is_matrix:
         return (
             design,
-            OnTree(process, names, forks_for(source, tips, twins=process.allows_twins)),
+            OnTree(process, names, forks_for(source, tips, twins=process.allows_twins), **whole),
             tuple(notes),
         )
     shared = submatrix(source, names, "species")
     if not process.allows_twins:
         check_invertible(shared, names, "species")
-    return design, OnMatrix(process, names, shared), tuple(notes)
+    return design, OnMatrix(process, names, shared, **whole), tuple(notes)
 
 
 def check_some_history(residual: Evolved, instead: str = "") -> None:

@@ -332,9 +332,8 @@ class _Search:
             rivals = _Search(self.problem.take(sets), self.eta[sets])
             found = rivals._quasi_newton(start, np.arange(len(sets)), known)
             # The approximation has false peaks at huge variances. Never leave a sound one for those.
-            found.value[ran_away(found.x[:, self.problem.of_theta], self.problem.covariance.parameters)] = (
-                np.inf
-            )
+            theta = found.x[:, self.problem.of_theta]
+            found.value[ran_away(theta, self.problem.covariance.parameters)] = np.inf
             return found
 
         def objective(x: Floats, live: Ints) -> tuple[Floats, Floats, Floats]:

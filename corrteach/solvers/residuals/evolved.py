@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from corrteach.arrays import Floats
+from corrteach.design import Design
 from corrteach.errors import InputError
 from corrteach.solvers.families.family import Family
 from corrteach.solvers.linalg import Sets, eigen, patternless, times, whiten_by
@@ -41,6 +42,10 @@ class Process:
     def matrix(self, shared: Floats, theta: Mapping[str, Floats]) -> Floats:
         """R (sets, tips, tips), from B."""
         return shared[None]
+
+    def between(self, shared: Floats, apart: Floats, same: Any, theta: Mapping[str, Floats]) -> Floats:
+        """One fit's R for any pairs of species, from B, d, and whether they are the same species."""
+        return shared
 
     def branches(self, forks: Forks, theta: Mapping[str, Floats]) -> tuple[Floats, Floats | None]:
         """The branch lengths of T (nodes, sets, points), and log(1/D) unless D is the identity."""
@@ -74,6 +79,9 @@ class Pagel(Process):
 
     def matrix(self, shared: Floats, theta: Mapping[str, Floats]) -> Floats:
         return shared * np.maximum(theta["lambda"][:, None, None], np.eye(len(shared)))
+
+    def between(self, shared: Floats, apart: Floats, same: Any, theta: Mapping[str, Floats]) -> Floats:
+        return shared * np.maximum(theta["lambda"], same)
 
     def branches(self, forks: Forks, theta: Mapping[str, Floats]) -> tuple[Floats, None]:
         lengths = forks.length[..., None] * theta["lambda"]
@@ -112,6 +120,10 @@ class OrnsteinUhlenbeck(Process):
         alpha, heights = self._finite(theta)[:, None, None], np.diag(shared)
         distances = heights + heights[:, None] - 2 * shared
         return np.exp(-alpha * distances) * -np.expm1(-2 * alpha * shared) / (2 * alpha)
+
+    def between(self, shared: Floats, apart: Floats, same: Any, theta: Mapping[str, Floats]) -> Floats:
+        alpha = self._finite(theta)
+        return np.exp(-alpha * apart) * -np.expm1(-2 * alpha * shared) / (2 * alpha)
 
     def branches(self, forks: Forks, theta: Mapping[str, Floats]) -> tuple[Floats, Floats]:
         lengths, log_scale = stationary_lengths(forks, theta["alpha"])
@@ -194,6 +206,9 @@ class Evolved(Residual):
     process: Process
     names: Sequence[Any]
     errors: MeasurementErrors | None = field(default=None, kw_only=True)
+    # To forecast other species: the whole tree or matrix, and the column of names unless they are the index.
+    source: Any = field(default=None, kw_only=True)
+    column: str | None = field(default=None, kw_only=True)
 
     correlated = True
 
@@ -245,6 +260,11 @@ class Evolved(Residual):
     def describe(self, theta: Floats, scale: Floats) -> tuple[dict[str, Floats], dict[str, Floats]]:
         sigma2 = scale * self.rate(theta) if self.errors else scale
         return {"sigma2": sigma2}, self.process.named(theta, self.heights.mean(0))
+
+    def new_variances(self, truth: Truth, new: Design) -> Floats:
+        """That of a species at the mean height, with no relative among the rest."""
+        height = self.heights.mean(0)
+        return truth.variances["sigma2"] * self.process.between(height, 0 * height, True, truth.theta)
 
     def why_not_nested(self, reduced: Residual) -> str | None:
         """One vector with no pattern tells whether two matrices are the same, in any unit."""
