@@ -157,6 +157,12 @@ def test_a_typed_mark_stays_until_its_cell_is_emptied(term):
     assert term.rows()["Ana"]["comment"] == "late; see me"
 
 
+def test_points_typed_for_a_question_count_in_the_score(term):
+    term.grade({"Ana.ipynb": WRONG})
+    term.edit("Ana", q="3")
+    assert term.grade({"Ana.ipynb": WRONG}) == {"Ana": "3"}
+
+
 def test_a_stale_copy_saved_over_the_table_loses_nothing(term):
     term.grade({"Ana.ipynb": WRONG})
     stale = term.table.read_bytes()

@@ -78,13 +78,10 @@ def grade_command(
         if listed:
             _account_for_class(master, book, listed)
     _list("Marks that changed:", book.changes())
+    typed = [(row.label, row.cells()["score"], f"{total(row.marks):g}") for row in rows]
     _list(
         "Marks that you typed, which stay:",
-        [
-            f"{row.label}: {row.typed['score']}, graded {total(row.marks):g}"
-            for row in rows
-            if "score" in row.typed
-        ],
+        [f"{who}: {it}, graded {own}" for who, it, own in typed if it != own],
     )
     _list("Kept apart as namesakes. If they are one person, grade again with --roster:", book.namesakes())
     if book.backup:

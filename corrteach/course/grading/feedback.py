@@ -32,7 +32,7 @@ def feedback_page(row: Row) -> str:
     """A page that stands alone, with the points, the hints and the answers that they refer to."""
     cells = row.cells()
     sections = [_question(mark) for mark in row.marks if row.best.file]
-    notes = row.notes + ["Your instructor has set this score."] * ("score" in row.typed)
+    notes = row.notes + ["Your instructor has set this score."] * (cells["score"] != f"{total(row.marks):g}")
     if notes:
         items = "".join(f"<li>{escape(note)}</li>" for note in notes)
         sections.append(f'<section class="notes"><h2>Notes on this submission</h2><ul>{items}</ul></section>')

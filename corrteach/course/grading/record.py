@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -86,9 +86,13 @@ class Row:
             notes += [f"later: {note}" for note in last.notes if note not in notes]
         return notes
 
+    def _as_typed(self, mark: Mark) -> Mark:
+        points = number_in(self.typed.get(column_of(mark.question), ""))
+        return mark if points is None else replace(mark, points=points)
+
     def cells(self) -> Cells:
         """The row as the table shows it."""
-        marks = self.marks
+        marks = [self._as_typed(mark) for mark in self.marks]
         cells = {
             "student": as_text(self.label),
             "notebook": as_text(self.exercise),
