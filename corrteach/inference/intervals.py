@@ -26,6 +26,7 @@ from corrteach.models.term_tests import Kind, Tests, log_likelihood
 Named = Mapping[str, Floats]
 Function = Callable[[Named], Any]
 MOST_JUDGED, MOST_SIMULATED = 200, 6  # rows of a table of contrasts, beyond which they share one answer
+MOST_SECONDS = 0.03  # for one refit for each coefficient
 SOURCES = {
     "means": "t on the means of the {}",
     "units": "t on the df of the {}, which is approximate",
@@ -68,8 +69,9 @@ def intervals(fit: Fit | Refits | Pooled, level: float = 0.95, **functions: Func
     for name, source in found.sources.items():
         by_source[source].append(name)
     methods = (f"{_some(which)}: {source}." for source, which in by_source.items())
+    lost = ["Limits that are missing could not be found."] * bool(np.isnan(found.lower[0]).any())
     pooled = f", pooled over {fit.n_trees:,} trees" if isinstance(fit, Pooled) else ""
-    return table.about(fit, test=f"{100 * level:g}% intervals{pooled}. {' '.join(methods)}")
+    return table.about(fit, test=f"{100 * level:g}% intervals{pooled}. {' '.join(methods)}", notes=lost)
 
 
 def limits(tests: Tests, level: float, functions: Mapping[str, Function]) -> Limits:
@@ -92,6 +94,10 @@ def _coefficients(tests: Tests, level: float) -> Limits:
         contrast = np.eye(1, params.shape[1], j)
         support = tests.replication.support(contrast)
         method = tests.method(support)
+        # Each coefficient takes a simulation of its own, and an intercept is seldom worth a long wait.
+        work = len(params.T) * (10 if name == "Intercept" and len(params.T) > 1 else 1)
+        if method == "simulation" and work * null_simulation.refit_seconds(model, estimates) > MOST_SECONDS:
+            method = tests.approximation(support)
         sources[name] = SOURCES.get(method, "as in conf_int").format(tests.units(support))
         if method == "means" and support.group is None:
             sources[name] = "t of Knapp and Hartung"
@@ -258,7 +264,7 @@ def _others(tests: Tests, level: float, functions: Mapping[str, Function]) -> Li
     ]
     values = np.column_stack(list(estimate.values()))
     sources = dict.fromkeys(labels, "profile of the restricted likelihood")
-    return Limits(sources, values, np.fmin(lower, values), np.fmax(upper, values))
+    return Limits(sources, values, np.minimum(lower, values), np.maximum(upper, values))
 
 
 def _pooled(each: Limits, by_rubin: Floats, level: float) -> Limits:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from corrteach.models.parts.model import Model
 from corrteach.solvers.fixed_effects import Predictors
 from corrteach.solvers.likelihood.two_state import RATE, TwoState
 from corrteach.solvers.linalg import dot, inverse_root, invert, take, times
+from corrteach.solvers.parameters import Truth
 from corrteach.solvers.search.differences import by_differences, central
 from corrteach.solvers.search.optimise import minimise
 
@@ -124,6 +126,8 @@ def surface_of(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Su
             lambda x, _: df * (x + np.exp(-x))[..., 0],
             lambda x, live: {name: value[live] * np.exp(x[:, 0])},
         )
+    if model.random.rates and not model.method.estimates_decay:
+        return _fading(model, y, estimates, sets)
     return (_gaussian if model.is_gaussian else _laplace)(model, y, estimates, sets)
 
 
@@ -199,12 +203,35 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
     )
 
 
+def _fading(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
+    """Where the solver cannot vary a rate of decay, each rate has a model of its own."""
+    (decay,) = model.random.rates.values()
+
+    @lru_cache(200)
+    def at(coordinate: float) -> Surface:
+        rate = Truth(np.empty(0), theta={decay.name: decay.value(np.array([coordinate]))})
+        return surface_of(model.at(rate), y, estimates, sets)
+
+    def deviance(x: Floats, live: Ints) -> Floats:
+        values = np.full(x.shape[:2], np.nan)
+        for coordinate in np.unique(x[..., -1][np.isfinite(x[..., -1])]):
+            rows, points = np.nonzero(x[..., -1] == coordinate)
+            values[rows, points] = at(coordinate).deviance(x[rows, points, None, :-1], live[rows])[:, 0]
+        return values
+
+    return Surface(
+        np.c_[at(0.0).start, decay.coordinate(estimates.theta[decay.name])],
+        deviance,
+        lambda x, live: at(0.0).named(x[:, :-1], live) | {decay.name: decay.value(x[:, -1])},
+    )
+
+
 def _two_state(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
     forks, predictors = TwoStateLikelihood().forks(model).take(sets), model.predictors.take(sets)
     problem = TwoState(forks, predictors, take(model.design.offset, sets), y)
     coefficients = np.linalg.solve(predictors.back, estimates.params[..., None])[..., 0]
     return Surface(
-        np.c_[coefficients, np.zeros(len(y))],
+        np.c_[coefficients, RATE.coordinate(estimates.theta["alpha"] * forks.mean_height)],
         lambda x, live: problem.deviance(x, live, 0.1),
         lambda x, live: {"alpha": RATE.value(x[:, -1]) / take(forks.mean_height, live)},
     )

@@ -97,6 +97,7 @@ def simulate(
     wanted = (
         np.clip(0.1 / seconds, DRAWS, 5 * DRAWS) if len(y) == 1 else np.clip(0.5 / seconds, DRAWS, 8 * DRAWS)
     )
+    wanted = wanted if model.sets == 1 else DRAWS  # each round has only one draw for each tree or predictor
     each = max(-(-int(wanted) // sets), 2)
     at_once = 1 if model.sets > 1 else max(1, int(min(1 / seconds, DRAWS)) // sets)
     parts: list[Floats] = []

@@ -69,6 +69,16 @@ def test_a_function_of_the_parameters_gets_its_own_row():
         ct.intervals(fit, share=lambda p: p["1|plot"])
 
 
+def test_rates_of_change_and_decay_have_limits():
+    rng, place = np.random.default_rng(1), np.arange(100) % 25
+    places = pd.DataFrame(rng.uniform(size=(25, 2)))
+    d = {"place": place, "y": rng.poisson(np.exp(2 + np.sin(6 * places[0].to_numpy()[place])))}
+    mapped = ct.glmm("y ~ (1|place)", d, "poisson", cov={"place": ct.spatial(places)})
+    for fit, name in ((mapped, "range"), (first("plog, 40 species"), "alpha")):
+        found = ct.intervals(fit).loc[name]
+        assert 0 <= found.lower < 0.7 * found.estimate and found.upper > 1.4 * found.estimate
+
+
 def test_a_meta_analysis_has_limits_for_i2():
     fit = first("meta, 24 effects in 6 studies")
     found = ct.intervals(fit).loc["I2"]
