@@ -34,6 +34,8 @@ def refit_seconds(model: Model, estimates: Estimates) -> float:
         slowness *= 1 if model.residual.scaled else 25
         return 2e-7 * cells * slowness * max(searched - 1, 1) ** 2
     slowness = 100 if model.residual.correlated else 5 if model.design.random else 3
+    if model.family.parameters and model.family.name not in ("gamma", "nbinom2"):
+        slowness *= 5  # its parameters are tied to the mean
     return 2e-7 * cells * slowness * (10 if relatives and estimates.theta else 1) * searched**1.7
 
 

@@ -1,9 +1,11 @@
 """How often each test rejects a true null, and each interval covers, on small simulated designs.
 
-    python -m tests.bench.levels [--tests 1000] [--intervals 400] [words in the names of designs]
+    python -m tests.bench.levels [--tests 500] [--intervals 500] [words in the names of designs]
 
-Every data set is drawn here, without the package's `simulate`, and is fitted and tested by itself, as a
-user's would be. The term `x` never has an effect. The table is the one on the methods page.
+Every data set is drawn here, without the package's `simulate`: its response from `rng`, and its predictors
+from `layout`. The term `x` never has an effect. For tests, each data set is fitted and tested by itself, as a
+user's would be, and there are four times as many if the test needs no simulation. For intervals they share
+their predictors, and are refitted together. The results are the table on the methods page.
 """
 
 import argparse
@@ -55,125 +57,125 @@ def evolved(rng, tree, lam=1.0):
 
 
 @design("lm, 10 rows, 3 levels", residual=1)
-def plain(rng):
+def plain(rng, layout):
     return ct.lm("y ~ x", {"x": factor(np.arange(10), 3), "y": rng.normal(size=10)})
 
 
 @design("lmm, 9 uneven groups, 3 levels", one_g=0.25, share_of_one_g=0.2)
-def uneven(rng):
+def uneven(rng, layout):
     g = groups(UNEVEN)
-    z = rng.normal(size=len(g))
+    z = layout.normal(size=len(g))
     y = z + effects(rng, g, 0.5) + rng.normal(size=len(g))
     return ct.lmm("y ~ x + z + (1|g)", {"g": g, "x": factor(g, 3), "z": z, "y": y})
 
 
 @design("lmm, 4 groups of 12", one_g=0.1)
-def four(rng):
+def four(rng, layout):
     g = groups([12] * 4)
     return ct.lmm("y ~ x + (1|g)", {"g": g, "x": g % 2, "y": effects(rng, g, 0.1**0.5) + rng.normal(size=48)})
 
 
 @design("lmm, 6 groups of 3 subgroups", one_g=0.25, one_h=0.49)
-def nested(rng):
+def nested(rng, layout):
     h = groups([4] * 18)
     y = effects(rng, h // 3, 0.5) + effects(rng, h, 0.7) + rng.normal(size=72)
     return ct.lmm("y ~ x + (1|g) + (1|h)", {"g": h // 3, "h": h, "x": h // 3 % 2, "y": y})
 
 
 @design("lmm by ML, slopes in 6 groups", one_g=1, residual=1)
-def slopes(rng):
-    g, x = groups([8] * 6), rng.normal(size=48)
+def slopes(rng, layout):
+    g, x = groups([8] * 6), layout.normal(size=48)
     y = effects(rng, g) + effects(rng, g, 0.5) * x + rng.normal(size=48)
     return ct.lmm("y ~ x + (x|g)", {"g": g, "x": x, "y": y}, reml=False)
 
 
 @design("lmm, 8 sites crossed with 5 years", one_g=0.49, one_h=0.49)
-def crossed(rng):
-    g, h = np.divmod(rng.permutation(40)[:34].repeat(2), 5)
+def crossed(rng, layout):
+    g, h = np.divmod(layout.permutation(40)[:34].repeat(2), 5)
     y = effects(rng, g, 0.7) + effects(rng, h, 0.7) + rng.normal(size=68)
     return ct.lmm("y ~ x + (1|g) + (1|h)", {"g": g, "h": h, "x": h, "y": y})
 
 
 @design("glm, binary, 60 rows")
-def logistic(rng):
-    return ct.glm("y ~ x", {"x": rng.normal(size=60), "y": rng.binomial(1, 0.4, 60)}, "binomial")
+def logistic(rng, layout):
+    return ct.glm("y ~ x", {"x": layout.normal(size=60), "y": rng.binomial(1, 0.4, 60)}, "binomial")
 
 
 @design("glm, quasibinomial, 15 rows, 3 levels")
-def quasibinomial(rng):
+def quasibinomial(rng, layout):
     y = rng.binomial(20, rng.beta(4, 6, 15))
     return ct.glm("cbind(y, 20 - y) ~ x", {"x": factor(np.arange(15), 3), "y": y}, "quasibinomial")
 
 
 @design("glm, gamma, 10 rows", dispersion=1 / 3)
-def gamma(rng):
-    return ct.glm("y ~ x", {"x": rng.normal(size=10), "y": rng.gamma(3, size=10)}, "gamma", "log")
+def gamma(rng, layout):
+    return ct.glm("y ~ x", {"x": layout.normal(size=10), "y": rng.gamma(3, size=10)}, "gamma", "log")
 
 
 @design("glm, nbinom2, 16 rows, 4 levels", k=2)
-def overdispersed(rng):
+def overdispersed(rng, layout):
     return ct.glm("y ~ x", {"x": factor(np.arange(16), 4), "y": rng.negative_binomial(2, 0.2, 16)}, "nbinom2")
 
 
 @design("glmm, Poisson, 9 uneven groups, 3 levels", one_g=0.25)
-def counts(rng):
+def counts(rng, layout):
     g = groups(UNEVEN)
     y = rng.poisson(np.exp(1 + effects(rng, g, 0.5)))
     return ct.glmm("y ~ x + (1|g)", {"g": g, "x": factor(g, 3), "y": y}, "poisson")
 
 
 @design("glmm, binary, 8 groups of 15", one_g=1)
-def binary(rng, levels=2, **options):
+def binary(rng, layout, levels=2, **options):
     g = groups([15] * 4 * levels)
     y = rng.binomial(1, expit(effects(rng, g)))
     return ct.glmm("y ~ x + (1|g)", {"g": g, "x": factor(g, levels), "y": y}, "binomial", **options)
 
 
-design("glmm, binary, 12 groups, 3 levels", one_g=1)(lambda rng: binary(rng, 3))
-design("glmm by PQL, binary, 8 groups", one_g=1)(lambda rng: binary(rng, method="pql"))
+design("glmm, binary, 12 groups, 3 levels", one_g=1)(lambda rng, layout: binary(rng, layout, 3))
+design("glmm by PQL, binary, 8 groups", one_g=1)(lambda rng, layout: binary(rng, layout, method="pql"))
 
 
 @design("glmm, nbinom2, 6 groups of 8", one_g=0.25, k=3)
-def mixed_overdispersed(rng):
+def mixed_overdispersed(rng, layout):
     g = groups([8] * 6)
     y = rng.poisson(np.exp(2 + effects(rng, g, 0.5)) * rng.gamma(3, 1 / 3, 48))
     return ct.glmm("y ~ x + (1|g)", {"g": g, "x": g % 2, "y": y}, "nbinom2")
 
 
 @design("pgls, λ, 25 species", **{"lambda": 0.6})
-def species(rng, model="lambda", lam=0.6):
+def species(rng, layout, model="lambda", lam=0.6):
     tree = tree_of(25)
-    traits = pd.DataFrame({"x": evolved(rng, tree), "y": evolved(rng, tree, lam)}, tree.tips)
+    traits = pd.DataFrame({"x": evolved(layout, tree), "y": evolved(rng, tree, lam)}, tree.tips)
     return ct.pgls("y ~ x", traits, tree, model)
 
 
-design("pgls, OU, 25 species")(lambda rng: species(rng, "OU", 0.9))
+design("pgls, OU, 25 species")(lambda rng, layout: species(rng, layout, "OU", 0.9))
 
 
 @design("pgls, λ, 40 species, 3 levels", **{"lambda": 0.5})
-def clades(rng):
+def clades(rng, layout):
     tree = tree_of(40)
-    x = factor(evolved(rng, tree).argsort().argsort() * 3 // 40, 3)
+    x = factor(evolved(layout, tree).argsort().argsort() * 3 // 40, 3)
     return ct.pgls("y ~ x", pd.DataFrame({"x": x, "y": evolved(rng, tree, 0.5)}, tree.tips), tree)
 
 
 @design("plog, 40 species")
-def presences(rng):
+def presences(rng, layout):
     tree = tree_of(40)
     y = 1 * (evolved(rng, tree, 0.7) > 0)
-    return ct.plog("y ~ x", pd.DataFrame({"x": evolved(rng, tree), "y": y}, tree.tips), tree)
+    return ct.plog("y ~ x", pd.DataFrame({"x": evolved(layout, tree), "y": y}, tree.tips), tree)
 
 
 @design("pglmm, a trait of 15 species at 6 sites", one_site=1)
-def community(rng):
+def community(rng, layout):
     tree, (site, sp) = tree_of(15), np.divmod(np.arange(90), 15)
     y = effects(rng, site) + evolved(rng, tree, 0.7)[sp] + rng.normal(size=90)
-    d = {"site": site, "sp": np.array(tree.tips)[sp], "x": evolved(rng, tree)[sp], "y": y}
+    d = {"site": site, "sp": np.array(tree.tips)[sp], "x": evolved(layout, tree)[sp], "y": y}
     return ct.pglmm("y ~ x + (1|sp__) + (1|site)", d, cov={"sp": tree})
 
 
 @design("pglmm, Poisson, 8 species at 8 sites", one_site=0.25)
-def community_counts(rng):
+def community_counts(rng, layout):
     tree, (site, sp) = tree_of(8), np.divmod(np.arange(64), 8)
     y = rng.poisson(np.exp(1 + effects(rng, site, 0.5) + 0.5 * evolved(rng, tree)[sp]))
     d = {"site": site, "sp": np.array(tree.tips)[sp], "x": site % 2, "y": y}
@@ -181,26 +183,26 @@ def community_counts(rng):
 
 
 @design("meta, 9 studies, 3 levels", residual=0.1)
-def studies(rng):
-    v = rng.uniform(0.01, 0.3, 9)
+def studies(rng, layout):
+    v = layout.uniform(0.01, 0.3, 9)
     return ct.meta(
         "y ~ x", {"v": v, "x": factor(np.arange(9), 3), "y": rng.normal(0, np.sqrt(v + 0.1))}, vi="v"
     )
 
 
 @design("meta, 24 effects in 6 studies", one_g=0.16, residual=0.04)
-def multilevel(rng):
-    g, v = groups([2, 6, 3, 5, 1, 7]), rng.uniform(0.02, 0.2, 24)
+def multilevel(rng, layout):
+    g, v = groups([2, 6, 3, 5, 1, 7]), layout.uniform(0.02, 0.2, 24)
     y = effects(rng, g, 0.4) + rng.normal(0, np.sqrt(v + 0.04))
     return ct.meta("y ~ x + (1|g)", {"g": g, "v": v, "x": g % 2, "y": y}, vi="v")
 
 
-def fits(name, count):
+def fits(name, count, same_layout=False):
     """A response that is the same in every row is refused, and drawn again."""
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     while count:
         try:
-            yield DESIGNS[name][0](rng)
+            yield DESIGNS[name][0](rng, np.random.default_rng(1) if same_layout else rng)
             count -= 1
         except ct.InputError as error:
             assert "in every row" in str(error)
@@ -223,27 +225,31 @@ def false_alarms(name, count, tests=("wald", "lrt", None)):
 def coverage(name, count):
     """The share of intervals that hold the truth."""
 
-    def covered(fit):
-        slope, ours, wald = fit.params.index[1], ct.intervals(fit), fit.conf_int()
-        truth = {slope: 0} | DESIGNS[name][1]
-        held = {key: ours.lower[key] <= value <= ours.upper[key] for key, value in truth.items()}
-        return {"conf_int": wald.lower[slope] <= 0 <= wald.upper[slope], "x": held.pop(slope), **held}
+    every = list(fits(name, count, same_layout=True))
+    refits = every[0].refit(np.vstack([fit.responses for fit in every]))
+    slope, ours = refits.params.columns[1], ct.intervals(refits)
 
-    return pd.DataFrame([covered(fit) for fit in fits(name, count) if fit.converged]).mean()
+    def share(limits, key, value):
+        return ((limits["lower"][key] <= value) & (value <= limits["upper"][key]))[refits.converged].mean()
+
+    others = {key: share(ours, key, value) for key, value in DESIGNS[name][1].items()}
+    return pd.Series({"conf_int": share(refits.conf_int(), slope, 0), "x": share(ours, slope, 0), **others})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tests", type=int, default=1000)
-    parser.add_argument("--intervals", type=int, default=400)
+    parser.add_argument("--tests", type=int, default=500)
+    parser.add_argument("--intervals", type=int, default=500)
     parser.add_argument("words", nargs="*", default=[""])
     options = parser.parse_args()
     for name in (name for name in DESIGNS if any(word in name for word in options.words)):
-        for measure, count in ((false_alarms, options.tests), (coverage, options.intervals)):
+        is_slow = "simulated" in ct.anova(next(fits(name, 1))).attrs["tests"]["x"]
+        tests = options.tests * (1 if is_slow else 4)
+        for measure, count in ((false_alarms, tests), (coverage, options.intervals)):
             if count:
                 started, shares = time.process_time(), measure(name, count)
                 found = ", ".join(f"{key} {share:.1%}" for key, share in shares.items())
-                print(f"{name}: {found} ({(time.process_time() - started) / count:.2f} s each)", flush=True)
+                print(f"{name}: {found} of {count} ({time.process_time() - started:.0f} s)", flush=True)
 
 
 if __name__ == "__main__":
