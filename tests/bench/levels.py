@@ -1,11 +1,11 @@
 """How often each test rejects a true null, and each interval covers, on small simulated designs.
 
-    python -m tests.bench.levels [--tests 500] [--intervals 500] [words in the names of designs]
+    python -m tests.bench.levels [--alone] [--tests 1000] [--intervals 500] [words in the names of designs]
 
 Every data set is drawn here, without the package's `simulate`: its response from `rng`, and its predictors
-from `layout`. The term `x` never has an effect. For tests, each data set is fitted and tested by itself, as a
-user's would be, and there are four times as many if the test needs no simulation. For intervals they share
-their predictors, and are refitted together. The results are the table on the methods page.
+from `layout`. The term `x` never has an effect. Data sets that share their predictors are refitted together.
+`--alone` draws new predictors for each and analyses it by itself, as a user would, which takes an hour.
+The results are the table on the methods page.
 """
 
 import argparse
@@ -197,57 +197,63 @@ def multilevel(rng, layout):
     return ct.meta("y ~ x + (1|g)", {"g": g, "v": v, "x": g % 2, "y": y}, vi="v")
 
 
-def fits(name, count, same_layout=False):
+def fits(name, count, layout=0):
     """A response that is the same in every row is refused, and drawn again."""
-    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    rng = np.random.default_rng([zlib.crc32(name.encode()), layout] if layout > 1 else zlib.crc32(name.encode()))
     while count:
         try:
-            yield DESIGNS[name][0](rng, np.random.default_rng(1) if same_layout else rng)
+            yield DESIGNS[name][0](rng, np.random.default_rng(layout) if layout else rng)
             count -= 1
         except ct.InputError as error:
             assert "in every row" in str(error)
 
 
-def false_alarms(name, count, tests=("wald", "lrt", None)):
+def batches(name, count, alone, layouts=(1,)):
+    """Single fits, each with predictors of its own; or refits, in batches that each share theirs."""
+    if alone:
+        yield from fits(name, count)
+        return
+    for layout in layouts:
+        every = list(fits(name, count // len(layouts), layout))
+        yield every[0].refit(np.vstack([fit.responses for fit in every]))
+
+
+def false_alarms(name, count, alone, tests=("wald", "lrt", None)):
     """The share of P-values at or below 0.05, for R's tests and the default."""
-
-    def pvalue(fit, test):
-        if test == "lrt" and "PQL" in name:
-            return np.nan
-        return ct.anova(fit, test).pvalue["x"]
-
-    pvalues = pd.DataFrame(
-        [{test or "anova": pvalue(fit, test) for test in tests} for fit in fits(name, count)]
+    tests = [test for test in tests if test != "lrt" or "PQL" not in name]
+    pvalues = pd.concat(
+        pd.DataFrame({test or "anova": np.ravel(ct.anova(fit, test)["pvalue"]["x"]) for test in tests})
+        for fit in batches(name, count, alone, (1, 2))
     )
     return (pvalues <= 0.05).sum() / pvalues.count()
 
 
-def coverage(name, count):
+def coverage(name, count, alone):
     """The share of intervals that hold the truth."""
 
-    every = list(fits(name, count, same_layout=True))
-    refits = every[0].refit(np.vstack([fit.responses for fit in every]))
-    slope, ours = refits.params.columns[1], ct.intervals(refits)
+    def holds(limits, key, value):
+        return np.ravel((limits["lower"][key] <= value) & (value <= limits["upper"][key]))
 
-    def share(limits, key, value):
-        return ((limits["lower"][key] <= value) & (value <= limits["upper"][key]))[refits.converged].mean()
+    def covered(fit):
+        slope, ours = fit.model.design.columns[1], ct.intervals(fit)
+        others = {key: holds(ours, key, value) for key, value in DESIGNS[name][1].items()}
+        held = {"conf_int": holds(fit.conf_int(), slope, 0), "x": holds(ours, slope, 0), **others}
+        return pd.DataFrame(held)[np.ravel(fit.converged)]
 
-    others = {key: share(ours, key, value) for key, value in DESIGNS[name][1].items()}
-    return pd.Series({"conf_int": share(refits.conf_int(), slope, 0), "x": share(ours, slope, 0), **others})
+    return pd.concat(map(covered, batches(name, count, alone))).mean()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tests", type=int, default=500)
+    parser.add_argument("--tests", type=int, default=1000)
+    parser.add_argument("--alone", action="store_true")
     parser.add_argument("--intervals", type=int, default=500)
     parser.add_argument("words", nargs="*", default=[""])
     options = parser.parse_args()
     for name in (name for name in DESIGNS if any(word in name for word in options.words)):
-        is_slow = "simulated" in ct.anova(next(fits(name, 1))).attrs["tests"]["x"]
-        tests = options.tests * (1 if is_slow else 4)
-        for measure, count in ((false_alarms, tests), (coverage, options.intervals)):
+        for measure, count in ((false_alarms, options.tests), (coverage, options.intervals)):
             if count:
-                started, shares = time.process_time(), measure(name, count)
+                started, shares = time.process_time(), measure(name, count, options.alone)
                 found = ", ".join(f"{key} {share:.1%}" for key, share in shares.items())
                 print(f"{name}: {found} of {count} ({time.process_time() - started:.0f} s)", flush=True)
 
