@@ -6,6 +6,7 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
+  - anywidget
   - arviz-stats
   - charset-normalizer
   - ipykernel
