@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 from corrteach.arrays import Floats, Ints
 
 Sets = Ints | slice
+LARGE = 300  # a matrix so large that NumPy's copies of it cost as much as its factor
 CELLS_AT_ONCE = 400_000  # about what the cache holds
 
 
@@ -73,11 +74,12 @@ def cholesky(matrices: Floats) -> Floats:
     """Lower Cholesky factors."""
     try:
         return np.linalg.cholesky(matrices)
-    except np.linalg.LinAlgError:  # one bad matrix fails the whole call, so halve until it stands alone
-        flat = matrices.reshape(-1, *matrices.shape[-2:])
-        if len(flat) == 1:
-            return np.full_like(matrices, np.nan)
-        return np.concatenate([cholesky(half) for half in np.array_split(flat, 2)]).reshape(matrices.shape)
+    except np.linalg.LinAlgError:  # one bad matrix fails the whole call
+        factors = matrices.reshape(-1, *matrices.shape[-2:]).copy()
+        for one in factors.mT:  # transposed, they are in LAPACK's order and need no copy
+            if lapack.dpotrf(one, overwrite_a=True)[1]:
+                one[...] = np.nan
+        return factors.reshape(matrices.shape)
 
 
 def eliminate(matrices: Floats, count: int) -> tuple[Floats, Floats]:
@@ -101,6 +103,8 @@ def invert(matrices: Floats) -> tuple[Floats, Floats]:
         return 1 / matrices, np.log(matrices[..., 0, 0])
     if size == 0 or _many_and_small(matrices, 9):
         return _sweep(matrices)
+    if size >= LARGE:
+        return _invert_in_place(matrices.copy())
     factor = cholesky(matrices)
     logdet = 2 * np.log(diagonal(factor)).sum(-1)
     if size < 10 and np.isfinite(logdet).all():
@@ -110,6 +114,18 @@ def invert(matrices: Floats) -> tuple[Floats, Floats]:
         for one in inverse_factor.reshape(-1, size, size).mT:
             lapack.dtrtri(one, overwrite_c=True)
     return inverse_factor.mT @ inverse_factor, logdet
+
+
+def _invert_in_place(matrices: Floats) -> tuple[Floats, Floats]:
+    logdet = np.empty(matrices.shape[:-2])
+    for place in np.ndindex(logdet.shape):
+        factor, failed = lapack.dpotrf(matrices[place].T, lower=True, overwrite_a=True)
+        logdet[place] = np.nan if failed else 2 * np.log(factor.diagonal()).sum()
+        lapack.dpotri(factor, lower=True, overwrite_c=True)
+        if failed:
+            factor[...] = np.nan
+    diagonal(matrices)[...] /= 2
+    return matrices + matrices.mT, logdet
 
 
 def eigen(matrices: Floats) -> tuple[Floats, Floats]:
@@ -223,12 +239,17 @@ class Scatter:
         return np.ascontiguousarray(totals).reshape(*by_row.shape[:-1], self.size)
 
     def spread(self, by_column: Floats) -> Floats:
-        """Zu, for u of shape (sets, size)."""
+        """Zu, for u of shape (sets, ..., size)."""
         if self._only_picks:
             return by_column.take(self.targets[:, 0], axis=-1, mode="clip")
-        if self.shared and isinstance(self._matrix, np.ndarray):
-            return by_column @ self._transposed
-        return np.einsum("...ij,...ij->...i", by_column.take(self.targets, axis=-1, mode="clip"), self.values)
+        if self.shared:
+            flat = by_column.reshape(-1, self.size)
+            rows = (
+                flat @ self._transposed if isinstance(self._matrix, np.ndarray) else (self._matrix @ flat.T).T
+            )
+            return np.ascontiguousarray(rows).reshape(*by_column.shape[:-1], -1)
+        values = self.values.reshape(len(self.values), *[1] * (by_column.ndim - 2), *self.targets.shape)
+        return np.einsum("...ij,...ij->...i", by_column.take(self.targets, axis=-1, mode="clip"), values)
 
 
 class _OneThread:

@@ -323,6 +323,26 @@ class Parameters:
             factors[-1][..., rows, columns] = SD.value(theta[..., part])
         return factors
 
+    def bend(self, theta: Floats, gradient: Floats) -> Floats:
+        """The part of the Hessian that comes from TT′ curving in θ, for a function with this gradient.
+
+        If D is its gradient in TT′, that in T is 2DT, from which D follows.
+        """
+        bend = np.zeros((*theta.shape, self.size))
+        for (rows, columns), part, factor in zip(self.cells, self.slices, self.unpack(theta), strict=True):
+            slope, identity = SD.slope(theta[:, part]), np.eye(factor.shape[-1])
+            basis = identity[rows, :, None] * identity[columns, None]
+            basis = np.maximum(basis, basis.mT)
+            system = 2 * (basis @ (factor + 1e-12 * identity)[:, None])[..., rows, columns].mT
+            by_entry = np.linalg.solve(np.nan_to_num(system), (gradient[:, part] / slope)[..., None])
+            D = (by_entry[..., None] * basis).sum(1)
+            same_column = columns[:, None] == columns
+            bend[:, part, part] = (
+                2 * D[:, rows[:, None], rows] * same_column * slope[:, :, None] * slope[:, None]
+            )
+        diagonal(bend)[...] += gradient * np.tanh(theta)
+        return bend
+
     def widen(self, theta: Floats, amounts: Floats) -> Floats:
         """θ (sets, points, K) after each TT′ gains amounts[point, k] of a basis of covariance matrices."""
         widened = []

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from corrteach.models.parts.community import community_design
 from corrteach.models.parts.model import Model
 from corrteach.models.pglmm import CommunityLikelihood
-from corrteach.solvers.covariance.by_site import by_site
+from corrteach.solvers.covariance.by_site import site_by_site
 from corrteach.solvers.covariance.kronecker import Kronecker
 from corrteach.solvers.families.continuous import NORMAL
 from corrteach.solvers.residuals.independent import Residual
@@ -84,7 +84,7 @@ def test_sites_smooth_as_the_dense_covariance(
     model, tables = model_of([*terms, "1|sp__@site"], table, cov, repulsion, sets, rng)
     theta = rng.normal(size=(sets, len(model.design.random)))
     weights, left, right = np.exp(rng.normal(size=(3, sets, len(table))) * [[[2]], [[1]], [[1]]])
-    smoother = by_site(model.covariance, *model.random.sides).smoother(theta, weights)
+    smoother = site_by_site(model.covariance, *model.random.sides).smoother(theta, weights)
     j, identity = sets - 1, np.eye(len(table))
 
     def objective(at):

@@ -6,10 +6,10 @@ from typing import Protocol
 import numpy as np
 
 from corrteach.solvers.covariance.blocked import Blocked
-from corrteach.solvers.covariance.by_site import by_site
+from corrteach.solvers.covariance.by_site import site_by_site
 from corrteach.solvers.covariance.correlated import CorrelatedRows, LatentProcess, Terms
 from corrteach.solvers.covariance.dense import MOST_POOLS, Dense, find_pools
-from corrteach.solvers.covariance.kronecker import kronecker
+from corrteach.solvers.covariance.kronecker import kronecker_for
 from corrteach.solvers.covariance.protocol import Covariance
 from corrteach.solvers.covariance.spectral import diagonalise, rotated_pagel
 from corrteach.solvers.covariance.tree import Contrasts, Nested
@@ -72,7 +72,7 @@ def choose_covariance(random: RandomTerms, residual: Residual, family: Family) -
     general = general_covariance(parameters, random.phylogeny)
     if family is not NORMAL:
         sides = random.sides if family.concave else None
-        return (sides and by_site(general, *sides)) or general
+        return (sides and site_by_site(general, *sides)) or general
     if decays or ((residual.parameters or not residual.scaled) and _pooling_pays(general, random)):
         return Dense.of(parameters, general, residual, decays)
     if residual.parameters:
@@ -80,7 +80,7 @@ def choose_covariance(random: RandomTerms, residual: Residual, family: Family) -
     if residual.weights is not None:
         return general.weighted(residual.weights)
     if sides := random.sides:
-        return kronecker(general, *sides) or general
+        return kronecker_for(general, *sides) or general
     many_trees = random.phylogeny and random.phylogeny.n_trees > 1
     return (None if many_trees else diagonalise(general)) or general
 

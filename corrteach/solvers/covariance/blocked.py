@@ -36,6 +36,7 @@ from corrteach.solvers.linalg import (
 )
 
 NARROW = 3
+COSTLY = 60  # effects that cross the blocks
 HEAVY = 1000.0  # weights beyond this, as of large counts, cost an explicit inverse too many digits
 
 
@@ -56,6 +57,10 @@ class Blocked(Covariance):
     def cells(self) -> int:
         return self.layout.cells
 
+    @property
+    def is_costly(self) -> bool:
+        return self.layout.n_rest >= COSTLY
+
     def take(self, sets: Sets) -> Self:
         weights = None if self.weights is None else take(self.weights, sets)
         return type(self)(self.parameters, weights, (self, sets))
@@ -70,7 +75,9 @@ class Blocked(Covariance):
         def part(Z: Scatter, template: Template, width: int) -> Floats:
             factor = template.at(theta)
             white = template.right(Z.collect(by_row).reshape(len(theta), -1, width), factor)
-            return Z.spread(template.right(white, template.transposed(factor)).reshape(len(theta), -1))
+            return Z.spread(
+                template.right(white, template.transposed(factor)).reshape(*by_row.shape[:-1], -1)
+            )
 
         layout = self.layout
         total = part(layout["blocks"], layout.block_template, layout.width)
@@ -157,8 +164,8 @@ class _Loaded:
             cross[..., :rest] *= factor
             cross[..., :rest, :] *= factor.mT
         else:
-            cross[..., :rest] = cross[..., :rest] @ factor
-            cross[..., :rest, :] = factor.mT @ cross[..., :rest, :]
+            cross[..., :rest] = template.right(cross[..., :rest], factor)
+            cross[..., :rest, :] = template.left(cross[..., :rest, :], factor.mT)
         diagonal(cross)[..., :rest] += 1
         cross, rest_logdet = eliminate(cross, rest)
         return logdet + rest_logdet, cross
@@ -283,12 +290,18 @@ class _Eliminated:
         self.half = template.left(inverse, self.factor)  # ΛA⁻¹
         self.covariance = template.right(self.half, template.transposed(self.factor))
 
-    def times_factor(self, matrix: Floats) -> Floats:
-        return self.template.right(matrix, self.factor)
+    def slopes(self, gram: Floats, left: Floats, right: Floats, theta: Floats) -> Floats:
+        """Those of log|A| − Σ left′ΛΛ′right, if M were `gram`, for rows of vectors (sets, ..., width)."""
+        template, shape = self.template, (len(theta), -1, gram.shape[-1])
+        factor = self.factor.reshape(len(theta), *self.factor.shape[-2:])
+        pair = np.concatenate([left.reshape(shape), right.reshape(shape)], 1)
+        turned = template.right(np.roll(pair, pair.shape[1] // 2, 1), factor)
+        traces = template.slopes(gram.mT.reshape(shape), self.half.reshape(shape), theta)
+        return traces - template.slopes(pair, turned, theta) / 2
 
 
 class _BlockedSmoother:
-    """Eliminate each block, then the effects that cross them."""
+    """Eliminate each block, then the effects that cross them. Vectors may be several: (sets, ..., rows)."""
 
     def __init__(self, covariance: Blocked, theta: Floats, weights: Floats) -> None:
         self.prior, layout = covariance.prior, covariance.layout
@@ -305,11 +318,12 @@ class _BlockedSmoother:
         self.refine = layout.width + layout.n_rest > 1 and bool((self.blocks.gram > HEAVY).any())
 
     def smooth(self, by_row: Floats) -> Floats:
-        smoothed = self._smooth(by_row)
+        vectors, weights = by_row.reshape(self.sets, -1, by_row.shape[-1]), self.weights[:, None]
+        smoothed = self._smooth(vectors)
         if self.refine:  # b = St solves b = G(t − Wb): correct for what is left of that equation
-            excess = self.prior(self.theta, by_row - self.weights * smoothed) - smoothed
-            smoothed += excess - self._smooth(self.weights * excess)
-        return smoothed
+            excess = self.prior(self.theta, vectors - weights * smoothed) - smoothed
+            smoothed += excess - self._smooth(weights * excess)
+        return smoothed.reshape(by_row.shape)
 
     def variances(self) -> Floats:
         def on_rows(name: str, covariance: Floats) -> Floats:
@@ -327,35 +341,26 @@ class _BlockedSmoother:
 
     def slopes(self, left: Floats, right: Floats) -> Floats:
         # d log|I + WG| = tr(H·d(ΛΛ′)) for H = Z′(W − WSW)Z, and HΛ = Z′WZΛA⁻¹ needs no subtraction.
-        layout, blocks = self.layout, self.blocks
-        pairs = _symmetric(self._by_block(left).mT @ self._by_block(right))
-        inside = product(blocks.gram, blocks.half).sum(1) - blocks.times_factor(pairs[:, None])[:, 0]
-        if not layout.n_rest:
-            return layout.block_template.slopes(inside, self.theta)
-        coupling = layout.coupling
-        remainder = coupling.times(
-            self.mixed - coupling.after(blocks.gram, self.response), self.rest.covariance
-        )
-        inside -= product(coupling.within_blocks(remainder, self.mixed), blocks.half).sum(1)
-        pairs = _symmetric(layout["rest"].collect(left)[:, :, None] * layout["rest"].collect(right)[:, None])
-        outside = self.rest.gram @ self.rest.half - self.rest.times_factor(pairs)
-        return layout.block_template.slopes(inside, self.theta) + layout.rest_template.slopes(
-            outside, self.theta
-        )
+        layout, gram, slopes = self.layout, self.blocks.gram, np.zeros(self.theta.shape)
+        if layout.n_rest:
+            coupling = layout.coupling
+            remainder = coupling.times(self.mixed - coupling.after(gram, self.response), self.rest.covariance)
+            gram = gram - coupling.within_blocks(remainder, self.mixed)
+            Z = layout["rest"]
+            slopes = self.rest.slopes(self.rest.gram, Z.collect(left), Z.collect(right), self.theta)
+        Z = layout["blocks"]
+        return slopes + self.blocks.slopes(gram, Z.collect(left), Z.collect(right), self.theta)
 
-    def _smooth(self, by_row: Floats) -> Floats:
-        layout = self.layout
-        effects = times(self.blocks.covariance, self._by_block(by_row)).reshape(self.sets, -1)
+    def _smooth(self, vectors: Floats) -> Floats:
+        layout, shape = self.layout, (*vectors.shape[:2], -1)
+        by_block = layout["blocks"].collect(vectors).reshape(*shape, layout.width)
+        if vectors.shape[1] == 1 or layout.width == 1:
+            effects = times(self.blocks.covariance[:, None], by_block).reshape(shape)
+        else:
+            effects = (by_block.swapaxes(1, 2) @ self.blocks.covariance).swapaxes(1, 2).reshape(shape)
         if not layout.n_rest:
             return layout["blocks"].spread(effects)
-        left_over = layout["rest"].collect(by_row) - layout.coupling.collect(self.mixed, effects)
-        rest = (self.rest.covariance @ left_over[..., None])[..., 0]
+        left_over = layout["rest"].collect(vectors) - layout.coupling.collect(self.mixed, effects)
+        rest = left_over @ self.rest.covariance
         effects = effects - layout.coupling.spread(self.response, rest)
         return layout["blocks"].spread(effects) + layout["rest"].spread(rest)
-
-    def _by_block(self, by_row: Floats) -> Floats:
-        return self.layout["blocks"].collect(by_row).reshape(self.sets, -1, self.layout.width)
-
-
-def _symmetric(matrix: Floats) -> Floats:
-    return (matrix + matrix.mT) / 2

@@ -69,7 +69,7 @@ class BySite(Covariance):
         return self.rows.spread(table.reshape(len(table), -1))
 
 
-def by_site(general: Covariance, first: Side, second: Side) -> BySite | None:
+def site_by_site(general: Covariance, first: Side, second: Side) -> BySite | None:
     """The back end, if the places can be a side without a tree and a term ties the lines of a place."""
     lines, places = (first, second) if second.basis is None else (second, first)
     cells, basis = lines.size * places.size, lines.basis

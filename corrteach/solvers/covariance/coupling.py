@@ -30,11 +30,11 @@ class Coupling(Protocol):
     def within_blocks(self, left: Floats, right: Floats) -> Floats:
         """The blocks on the diagonal of left·right′."""
 
-    def spread(self, matrix: Floats, vector: Floats) -> Floats:
-        """matrix·vector."""
+    def spread(self, matrix: Floats, vectors: Floats) -> Floats:
+        """matrix times each of the vectors (sets, vectors, rest)."""
 
-    def collect(self, matrix: Floats, vector: Floats) -> Floats:
-        """matrix′·vector."""
+    def collect(self, matrix: Floats, vectors: Floats) -> Floats:
+        """matrix′ times each of the vectors."""
 
 
 class DenseCoupling:
@@ -56,11 +56,11 @@ class DenseCoupling:
     def within_blocks(self, left: Floats, right: Floats) -> Floats:
         return left @ right.mT
 
-    def spread(self, matrix: Floats, vector: Floats) -> Floats:
-        return (self._tall(matrix) @ vector[..., None])[..., 0]
+    def spread(self, matrix: Floats, vectors: Floats) -> Floats:
+        return vectors @ self._tall(matrix).mT
 
-    def collect(self, matrix: Floats, vector: Floats) -> Floats:
-        return (vector[:, None] @ self._tall(matrix))[:, 0]
+    def collect(self, matrix: Floats, vectors: Floats) -> Floats:
+        return vectors @ self._tall(matrix)
 
     def _tall(self, matrix: Floats) -> Floats:
         return matrix.reshape(len(matrix), -1, self.shape[-1])
@@ -90,7 +90,7 @@ class SparseCoupling:
 
     def gram(self, left: Floats, right: Floats) -> Floats:
         pairs = zip(self.matrices(left), self.matrices(right), strict=True)
-        return np.stack([(first.T @ second).toarray() for first, second in pairs])
+        return np.stack([(first.T.tocsr() @ second).toarray() for first, second in pairs])
 
     def times(self, matrix: Floats, square: Floats) -> Floats:
         result, step = np.empty(matrix.shape), max(1, CELLS_AT_ONCE // (self.width * self.n_rest))
@@ -105,8 +105,8 @@ class SparseCoupling:
     def within_blocks(self, left: Floats, right: Floats) -> Floats:
         return np.moveaxis(self._by_block.collect(np.moveaxis(left * right.mT, 1, -1)), -1, 1)
 
-    def spread(self, matrix: Floats, vector: Floats) -> Floats:
-        return np.stack([one @ own for one, own in zip(self.matrices(matrix), vector, strict=True)])
+    def spread(self, matrix: Floats, vectors: Floats) -> Floats:
+        return np.stack([(one @ own.T).T for one, own in zip(self.matrices(matrix), vectors, strict=True)])
 
-    def collect(self, matrix: Floats, vector: Floats) -> Floats:
-        return np.stack([own @ one for one, own in zip(self.matrices(matrix), vector, strict=True)])
+    def collect(self, matrix: Floats, vectors: Floats) -> Floats:
+        return np.stack([own @ one for one, own in zip(self.matrices(matrix), vectors, strict=True)])

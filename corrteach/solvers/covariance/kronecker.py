@@ -71,7 +71,7 @@ class Kronecker(Covariance):
         return tables if places.basis is None else tables @ places.basis
 
 
-def kronecker(general: Covariance, *sides: Side) -> Kronecker | None:
+def kronecker_for(general: Covariance, *sides: Side) -> Kronecker | None:
     """The solver, if the rows are the cells of a table with few gaps."""
     vacant = vacant_cells(*sides)
     if vacant is None:
@@ -103,9 +103,6 @@ class _Loaded(ABC):
     def effect_variances(self, ratios: Floats) -> Floats: ...
 
     def __call__(self, theta: Floats, sets: Ints) -> tuple[Floats, Floats]:
-        if self.sets == 1 < len(sets):  # several searches in one data set need no copies of its columns
-            logdet, cross = self(theta.reshape(1, -1, theta.shape[-1]), sets[:1])
-            return logdet.reshape(theta.shape[:2]), cross.reshape(*theta.shape[:2], *cross.shape[2:])
         everything = len(sets) == self.sets and bool((np.diff(sets) == 1).all())
 
         def products(ratios: Floats) -> tuple[Floats, Floats]:

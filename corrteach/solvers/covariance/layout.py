@@ -28,12 +28,13 @@ LINK_COST = 8  # cells of a dense coupling that take as long as one link of a sp
 class Template:
     """Λ(θ) for one block or for the dense part: a fixed pattern, each entry times an entry of some term's T.
 
-    Where Λ is diagonal, the pattern and Λ are vectors.
+    Where Λ is diagonal, the pattern and Λ are vectors. Where it is `copies` of one small matrix along the
+    diagonal, they are that matrix.
     """
 
     def __init__(self, placed: Sequence[tuple[Effect, int, slice]], n_parameters: int) -> None:
         self.is_diagonal = all(effect.width == 1 for effect, _, _ in placed)
-        self._n_parameters = n_parameters
+        self.copies, self._n_parameters = placed[0][1] if len(placed) == 1 else 1, n_parameters
         self.pattern: Floats
         self.index: Ints
         if self.is_diagonal:
@@ -50,8 +51,8 @@ class Template:
             index = np.tile(index, (effect.n_members, effect.n_members))
             for members in reversed(effect.related):
                 triangle = np.kron(members.root, triangle)
-            patterns += [triangle] * copies
-            indices += [index] * copies
+            patterns += [triangle] * (copies // self.copies)
+            indices += [index] * (copies // self.copies)
         self.pattern = patterns[0] if len(patterns) == 1 else block_diag(*patterns)
         self.index = indices[0] if len(indices) == 1 else block_diag(*indices)
 
@@ -62,15 +63,22 @@ class Template:
 
     def right(self, matrix: Floats, factor: Floats) -> Floats:
         """matrix·Λ."""
-        return matrix * factor if self.is_diagonal else matrix @ factor
+        if self.is_diagonal or self.copies == 1:
+            return matrix * factor if self.is_diagonal else matrix @ factor
+        return (matrix.reshape(*matrix.shape[:-2], -1, len(self.index)) @ factor).reshape(matrix.shape)
 
     def inner(self, matrix: Floats, factor: Floats) -> Floats:
         """Λ′·matrix·Λ."""
-        return matrix * (factor.mT * factor) if self.is_diagonal else factor.mT @ matrix @ factor
+        if self.is_diagonal:
+            return matrix * (factor.mT * factor)
+        return self.right(self.left(matrix, factor.mT), factor)
 
     def left(self, matrix: Floats, factor: Floats) -> Floats:
         """Λ·matrix."""
-        return matrix * factor.mT if self.is_diagonal else factor @ matrix
+        if self.is_diagonal or self.copies == 1:
+            return matrix * factor.mT if self.is_diagonal else factor @ matrix
+        by_copy = matrix.reshape(*matrix.shape[:-2], self.copies, -1, matrix.shape[-1])
+        return (factor[..., None, :, :] @ by_copy).reshape(matrix.shape)
 
     def transposed(self, factor: Floats) -> Floats:
         """Λ′."""
@@ -83,9 +91,13 @@ class Template:
             return factor**2 if len(self.index) == 1 else factor**2 * np.eye(len(self.index))
         return factor @ factor.mT
 
-    def slopes(self, by_entry: Floats, theta: Floats) -> Floats:
-        """The derivatives of tr(H·ΛΛ′) in θ for a symmetric H, given HΛ."""
-        by_entry = np.einsum("bii->bi", by_entry) if self.is_diagonal else by_entry.reshape(len(theta), -1)
+    def slopes(self, left: Floats, right: Floats, theta: Floats) -> Floats:
+        """The derivatives of tr(H·ΛΛ′) in θ for a symmetric H, given HΛ = left′·right."""
+        if self.is_diagonal:
+            by_entry = np.einsum("bki,bki->bi", left, right)
+        else:
+            shape = len(theta), -1, len(self.index)
+            by_entry = (left.reshape(shape).mT @ right.reshape(shape)).reshape(len(theta), -1)
         return 2 * SD.slope(theta) * self._by_parameter.collect(by_entry)
 
     @cached_property

@@ -60,6 +60,11 @@ class Covariance(ABC):
     def cells(self) -> int:
         """About how many numbers are held for each data set and θ."""
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether each θ takes so long that exact gradients, from the smoother, beat differences."""
+        return False
+
     def workload(self, rows: int, columns: int) -> tuple[int, int]:
         """The numbers that one data set's normal likelihood holds, and how many a batch had best hold."""
         # With one parameter the search holds next to nothing, so a larger batch only saves overhead.

@@ -7,18 +7,22 @@ n − p (REML), the deviance with β and σ² profiled out is
     log|V| + ν·(1 + log(2π·r²/ν))      plus log|X′V⁻¹X| for REML.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from corrteach.arrays import Flags, Floats, Ints
 from corrteach.solvers.covariance.protocol import Covariance
 from corrteach.solvers.fixed_effects import Predictors, least_squares
-from corrteach.solvers.linalg import diagonal, dot, eliminate, inverse_root, invert, times
+from corrteach.solvers.linalg import cholesky, diagonal, dot, eliminate, inverse_root, invert, times
 from corrteach.solvers.parameters import Parameters
-from corrteach.solvers.search.differences import central, forward
+from corrteach.solvers.search.differences import NUDGE, central, forward
 from corrteach.solvers.search.multistart import minimise_values
 from corrteach.solvers.search.optimise import Minimum
+
+STEP = 1e-5  # over which exact gradients are differenced
 
 
 @dataclass
@@ -76,16 +80,83 @@ class Likelihood:
         columns = np.empty((len(y), self.size + 1, rows))
         columns[:, :-1], columns[:, -1] = predictors.Q.mT, residuals
         self.products = covariance.load(columns)
+        self.exact = covariance.is_costly and self.parameters is covariance.parameters
+        if self.exact:
+            self.covariance, self.columns = covariance, columns
+            self._last: tuple[Any, ...] = (np.empty(0),)
 
     def deviance(self, theta: Floats, sets: Ints) -> Floats:
         """−2 log-likelihood at θ (sets, points, K), up to a constant for REML."""
+        if len(self.sets) == 1 < len(sets):  # several searches in one data set need no copies of it
+            return self.deviance(theta.reshape(1, -1, theta.shape[-1]), self.sets).reshape(theta.shape[:2])
         logdet, cross = self.products(self.parameters.plain(theta), sets)
         squares, logdet_x = eliminate(cross, self.size)
         return self._deviance(logdet, logdet_x, squares[..., 0, 0])
 
     def solve(self, theta: Floats, sets: Ints | None = None) -> Solution:
         """Everything at θ (sets, points, K), for the orthogonal predictors."""
-        logdet, cross = self.products(self.parameters.plain(theta), self.sets if sets is None else sets)
+        return self._solution(
+            *self.products(self.parameters.plain(theta), self.sets if sets is None else sets)
+        )
+
+    def derivatives(self, theta: Floats, sets: Ints) -> tuple[Floats, Floats, Floats]:
+        """The deviance at θ (sets, K), its gradient, and a stand-in for its Hessian.
+
+        That is the average information of Gilmour, Thompson and Cullis (1995), y′P·∂V·P·∂V·Py/σ².
+        """
+        # Exactly on a fold there is no slope to tell which way the deviance bends.
+        theta = np.where(self.parameters.is_sd & (np.abs(theta) < 1e-6), 1e-6, theta)
+        solution, gradient, solve, solved = self._gradient(theta, sets)
+        self._last = theta, solution, gradient
+        (count, size), score = theta.shape, solved[:, -1]
+        points = theta[:, None] + NUDGE * np.eye(size + 1, size, -1)
+        repeated = self.covariance.take(sets.repeat(size + 1))
+        moves = repeated.prior(points.reshape(-1, size), score.repeat(size + 1, 0)).reshape(
+            count, size + 1, -1
+        )
+        moves = (moves[:, 1:] - moves[:, :1]) / NUDGE  # ∂V·Py/σ
+        absorbed = moves @ solved.mT
+        absorbed[..., -1] *= self.scaled / np.sqrt(self.df)
+        information = moves @ solve(moves).mT - absorbed @ absorbed.mT
+        return solution.deviance, gradient, information + self.parameters.bend(theta, gradient)
+
+    def curvature(self, theta: Floats) -> tuple[Floats, Floats]:
+        """At θ (sets, K), the slopes of the coefficients' covariance, and the Hessian of the deviance."""
+        if not self.exact:
+            stencil = central(theta.shape[1], precise=True)
+            around = self.solve(theta[:, None] + stencil.offsets)
+            return stencil.derivatives(around.covariance)[0], stencil.derivatives(around.deviance)[1]
+        if self._last[0].shape == theta.shape and np.abs(self._last[0] - theta).max() < 1e-4:
+            theta, *here = self._last  # as a rule, where the search of a single fit ended
+        else:
+            here = list(self._gradient(theta, self.sets))
+        others = [self._gradient(theta + move, self.sets)[:2] for move in STEP * np.eye(theta.shape[1])]
+        slopes = np.stack([solution.covariance - here[0].covariance for solution, _ in others], 1)
+        hessian = np.stack([gradient - here[1] for _, gradient in others], 1)
+        return slopes / STEP, (hessian + hessian.mT) / (2 * STEP)
+
+    def _gradient(
+        self, theta: Floats, sets: Ints
+    ) -> tuple[Solution, Floats, Callable[[Floats], Floats], Floats]:
+        """The solution; tr(P·∂V) − y′P·∂V·Py/σ²; the product with V⁻¹; and V⁻¹[X y], made orthonormal in V."""
+        covariance, columns = self.covariance.take(sets), self.columns[sets]
+        weights = np.broadcast_to(
+            1.0 if covariance.weights is None else covariance.weights, columns[:, 0].shape
+        )
+        smoother = covariance.smoother(theta, weights)
+
+        def solve(vectors: Floats) -> Floats:
+            return weights[:, None] * (vectors - smoother.smooth(weights[:, None] * vectors))
+
+        solved = solve(columns)
+        solution = self._solution(smoother.logdet - np.log(weights).sum(1), solved @ columns.mT)
+        solved[:, -1] -= times(solved[:, :-1].mT, solution.shift)
+        solved[:, -1] /= np.sqrt(solution.scale)[:, None]
+        solved[:, :-1] = cholesky(solution.unscaled).mT @ solved[:, :-1]
+        counted = solved if self.reml else solved[:, -1:]
+        return solution, smoother.slopes(counted, counted), solve, solved
+
+    def _solution(self, logdet: Floats, cross: Floats) -> Solution:
         unscaled, logdet_x = invert(cross[..., :-1, :-1])
         shift = times(unscaled, cross[..., :-1, -1])
         squares = cross[..., -1, -1] - dot(shift, cross[..., :-1, -1])
@@ -97,7 +168,9 @@ class Likelihood:
         """Estimate θ, and the rest at that θ."""
         sets = len(self.sets)
         if self.parameters.size:
-            found = minimise_values(self.deviance, self.parameters, self.sets)
+            found = minimise_values(
+                self.deviance, self.parameters, self.sets, self.derivatives if self.exact else None
+            )
         else:
             found = Minimum(np.empty((sets, 0)), np.zeros(sets), np.empty((sets, 0, 0)), np.ones(sets, bool))
         on_edge = found.settle(self.parameters.edges(found.x))
@@ -154,10 +227,7 @@ def satterthwaite(likelihood: Likelihood, fit: GaussianFit) -> SmallSample:
 
     Once σ² is profiled out its logarithm is independent of θ, with variance 2/ν.
     """
-    stencil = central(fit.theta.shape[1], precise=True)
-    around = likelihood.solve(fit.theta[:, None] + stencil.offsets)
-    slopes, _ = stencil.derivatives(around.covariance)
-    _, hessian = stencil.derivatives(around.deviance)
+    slopes, hessian = likelihood.curvature(fit.theta)
     by_theta = likelihood.predictors.original_covariance(_mix(inverse_root(hessian / 2), slopes))
     by_scale = fit.covariance[:, None] * np.sqrt(2 / likelihood.df)
     return SmallSample(fit.covariance, np.concatenate([by_theta, by_scale], 1), fit.covariance)

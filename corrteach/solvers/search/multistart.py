@@ -18,11 +18,11 @@ from corrteach.arrays import Flags, Floats, Ints
 from corrteach.solvers.linalg import diagonal, invert
 from corrteach.solvers.parameters import SD, Parameters
 from corrteach.solvers.search.differences import Values, by_differences
-from corrteach.solvers.search.optimise import Minimum, minimise
+from corrteach.solvers.search.optimise import Minimum, Objective, minimise
 
 REACH = 7.0  # the most deviance that the other parameters are expected to win back
 REACH_INSIDE = 2.0  # the same when a variance leaves zero, which seldom leads to another peak
-DECISIVE = 9.0  # when every SD is this many standard errors from zero, there is no other side to try
+DECISIVE = 9.0  # an SD this many standard errors from zero has no other side worth trying
 ON_EDGE = 0.03
 FEWEST_AT_ONCE = 16
 # Triangles T of length 1, with rank 1.
@@ -70,9 +70,12 @@ def multistart(
     return found
 
 
-def minimise_values(values: Values, parameters: Parameters, sets: Ints) -> Minimum:
-    """Minimise a deviance that has no gradient of its own, from the best of the parameters' starts."""
+def minimise_values(
+    values: Values, parameters: Parameters, sets: Ints, exact: Objective | None = None
+) -> Minimum:
+    """Minimise a deviance from the best of the parameters' starts; by differences, unless `exact` is given."""
     values, starts = partial(_in_pieces, values, max(len(sets), FEWEST_AT_ONCE)), parameters.starts
+    starts = starts[1::2] if exact else starts  # each is dear
     points = starts[None].repeat(len(sets), 0)
     at_starts = or_infinity(values(points, sets))
 
@@ -93,8 +96,9 @@ def minimise_values(values: Values, parameters: Parameters, sets: Ints) -> Minim
             found.value[strayed] += BETTER
             yield Starts(folded[:, None], strayed[:, None], thorough=True)
 
+    objective = exact or by_differences(values, parameters.size)
     return multistart(
-        partial(_newton_search, values, parameters), starts[at_starts.argmin(1)], sets, candidates
+        partial(_newton_search, objective, parameters), starts[at_starts.argmin(1)], sets, candidates
     )
 
 
@@ -116,10 +120,11 @@ def other_sides(
     size, each, places = len(moved), np.arange(len(moved)), first + moved
     theta, edge = found.x[:, places], edge[:, moved]
     on_edge, is_sd = np.abs(theta - edge) < ON_EDGE, (edge == 0) & parameters.is_sd[moved]
-    if not on_edge.any():
-        errors = np.sqrt(2 * diagonal(invert(found.hessian)[0])[:, places])
-        if (np.isnan(edge) | (is_sd & (np.minimum(np.abs(theta), 1) > DECISIVE * errors))).all():
-            return
+    errors = np.sqrt(2 * diagonal(invert(found.hessian)[0])[:, places])
+    in_doubt = ~np.isnan(edge) & ~(is_sd & (np.minimum(np.abs(theta), 1) > DECISIVE * errors))
+    if not in_doubt.any():
+        return
+    in_doubt |= np.isnan(edge) & in_doubt.any(1, keepdims=True)
     inside = np.copysign(parameters.typical[moved], theta)
     other_side = np.where(np.isnan(edge), -theta, np.where(on_edge, inside, edge))
 
@@ -130,7 +135,7 @@ def other_sides(
     points = np.tile(found.x[:, None, None], (1, size, size, 1))
     points[:, :, each, places] = np.where(hands_over, merged, taker)
     points[:, each, :, places] = other_side.T[..., None]
-    tried = hands_over | np.eye(size, dtype=bool)
+    tried = (hands_over | np.eye(size, dtype=bool)) & in_doubt[..., None]
     deviance = np.full(hands_over.shape, np.inf)
     deviance[tried] = or_infinity(values(points[tried][:, None], sets[np.nonzero(tried)[0]]))[:, 0]
     best = np.take_along_axis(points, deviance.argmin(2)[..., None, None], 2)[:, :, 0]
@@ -165,9 +170,8 @@ def _in_pieces(values: Values, piece: int, x: Floats, sets: Ints) -> Floats:
 
 
 def _newton_search(
-    values: Values, parameters: Parameters, start: Floats, sets: Ints, *, known: Minimum | None = None
+    objective: Objective, parameters: Parameters, start: Floats, sets: Ints, *, known: Minimum | None = None
 ) -> Minimum:
-    objective = by_differences(values, parameters.size)
     if known is not None:  # a rival is judged by the gain that it expects, which tempering would understate
         return minimise(objective, start, sets, tolerance=ROUGH, known=known)
 
