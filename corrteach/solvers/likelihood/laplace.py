@@ -35,7 +35,7 @@ from corrteach.solvers.search.optimise import Minimum, minimise
 NUDGE = 1e-4  # the step over which gradients are differenced
 MODES_AT_ONCE = 60_000
 LAPLACE_TOLERANCE = 2e-7
-ROUGH_MODE = 0.1  # on the way to the optimum, each move corrects the mode of the one before
+ROUGH_MODE = 0.3  # on the way to the optimum, each move corrects the mode of the one before
 LAPLACE_REACH = 10.0  # longer than in a Gaussian model, since here the coefficients have yet to adjust too
 RUNAWAY = 100.0  # a variance on the link scale at which the approximation has broken down
 
@@ -311,7 +311,8 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
             vanished = np.abs(found.x[:, of_theta.stop :]).min(1, keepdims=True) < ON_EDGE
             yield Starts(start_at(found.x[:, of_theta] / 2)[:, None], vanished)
 
-    return multistart(search, start_at(terms.typical), every, candidates), plain
+    shared_out = np.where(terms.is_sd, terms.typical / np.sqrt(terms.is_sd.sum()), terms.typical)
+    return multistart(search, start_at(shared_out), every, candidates), plain
 
 
 def ran_away(theta: Floats, parameters: Parameters) -> Flags:
