@@ -1,7 +1,10 @@
 """Columns that say when or where each row was observed."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from corrteach.arrays import Floats
 from corrteach.errors import InputError
@@ -9,26 +12,25 @@ from corrteach.errors import InputError
 ISO_DATE = r"\s*\d{4}-\d\d?-\d\d?([ T].*)?"
 
 
-def read_times(column: pd.Series) -> pd.Series:
-    """Numbers, or for dates the time since 1970. Of dates as text, only year-month-day is unambiguous."""
-    if column.dtype.kind != "M":
+def read_times(column: pd.Series) -> NDArray[Any]:
+    """Numbers, or for dates the timedelta since 1970. As text, only year-month-day is unambiguous."""
+    if column.dtype.kind not in "Mif":
         column = pd.Series(np.asarray(column), column.index, name=column.name)
     kind = pd.api.types.infer_dtype(column)
     if kind == "period":
         column = column.astype(pd.PeriodDtype(column.iloc[0].freq)).dt.start_time
-    elif kind == "integer" and column.between(1800_01_01, 2200_12_31).all():
+    elif kind == "integer" and 1800_01_01 <= np.min(column.array) <= np.max(column.array) <= 2200_12_31:
         raise InputError(
             f"{column.name} looks like dates written as 20240131. Convert it with "
             'pd.to_datetime(column, format="%Y%m%d"), or if they are plain numbers, subtract the smallest.'
         )
     elif kind.startswith("timedelta"):
-        return pd.to_timedelta(column)
+        return pd.to_timedelta(column).to_numpy()
     elif not (kind.startswith("date") or (kind == "string" and column.str.fullmatch(ISO_DATE).any())):
-        numbers = read_numbers(column, "numbers, or dates made by pd.to_datetime(column, format=…)")
-        return pd.Series(numbers, column.index)
+        return read_numbers(column, "numbers, or dates made by pd.to_datetime(column, format=…)")
     dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
     _check(column, dates.notna().to_numpy(), "dates such as 2024-01-31")
-    return dates - pd.Timestamp(0, tz="UTC")
+    return (dates - pd.Timestamp(0, tz="UTC")).to_numpy()
 
 
 def read_numbers(column: pd.Series, wanted: str = "numbers") -> Floats:

@@ -216,7 +216,11 @@ def quantities(
 ) -> dict[str, Floats]:
     """The parameters, the shares of variance that they give, and the user's functions of them."""
     found, terms = dict(named), model.design.random
-    if model.is_gaussian and all(term.names == ("1",) for term in terms):
+    if (
+        model.is_gaussian
+        and "dispersion" not in model.design.submodels
+        and all(term.names == ("1",) for term in terms)
+    ):
         parts = model.at().random.per_row({key: named[key] for key in named if key.startswith("1|")})
         total = sum(parts.values()) + named.get("residual", 0)
         if len(parts) + ("residual" in named) > 1:

@@ -55,8 +55,11 @@ def lrt(full: Results, reduced: Results) -> LikelihoodRatioTest:
     full, reduced, refitted = nested_pair(full, reduced)
     statistic, df = likelihood_ratio(full, reduced), full.n_parameters - reduced.n_parameters
     pvalue = special.chdtrc(df, statistic)
-    bounded = [  # of the coefficients for extra zeros, only the intercept has a limit
-        len(fit.estimates.variances) + len(fit.estimates.theta) - len(fit.model.family.coefficients[1:])
+    bounded = [  # zero is no limit for a slope of the zeros or the dispersion, or for a ρ of either sign
+        len(fit.estimates.variances)
+        + len(fit.estimates.theta)
+        - len(fit.model.family.coefficients[1:])
+        - sum(one.limits[0] < 0 for one in fit.model.residual.parameters)
         for fit in (full, reduced)
     ]
     notes = list(refitted)

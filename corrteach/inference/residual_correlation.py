@@ -383,8 +383,8 @@ def _times(column: pd.Series) -> tuple[Floats, str]:
     """Times as numbers, and any unit."""
     times = read_times(column)
     if times.dtype.kind != "m":
-        return times.to_numpy(), ""
-    return ((times - times.min()) / pd.Timedelta(days=1)).to_numpy(float), " (days)"
+        return times, ""
+    return (times - times.min()) / np.timedelta64(1, "D"), " (days)"
 
 
 def _checked_classes(name: str, count: int) -> int:

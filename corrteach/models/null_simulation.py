@@ -11,7 +11,10 @@ from corrteach.errors import InputError
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
 from corrteach.notebook import is_embedded, progress
+from corrteach.solvers.covariance.correlated import CorrelatedRows
 from corrteach.solvers.parameters import Truth
+from corrteach.solvers.residuals.correlated import Correlated
+from corrteach.solvers.residuals.fields import Map
 
 DRAWS = 1000  # at least this many stand behind a P-value near 0.05
 MOST_ROWS, MOST_SECONDS = 1000, 0.01  # the largest model that is simulated unasked, and its cost for a refit
@@ -29,6 +32,12 @@ def refit_seconds(model: Model, estimates: Estimates) -> float:
     )
     searched = len(estimates.correlations) + len(estimates.theta) + len(estimates.variances)
     cells = len(model.design.y) * (1 + len(model.design.columns) / 4) + relatives**2 / 20
+    if isinstance(model.residual, Correlated) and isinstance(backend := model.covariance, CorrelatedRows):
+        field = backend.residual.field
+        cells *= 1 + backend.terms.Z.shape[1] / 4
+        if isinstance(field, Map):
+            cells += field.cells / (8 if backend.has_ladder else 1) * max(1, len(field.groups) / 500)
+        return (2e-7 if model.is_gaussian else 3e-6) * cells * searched**1.7
     if model.is_gaussian:
         slowness = 30 if relatives and estimates.theta else 3 if estimates.theta else 1
         slowness *= 1 if model.residual.scaled else 25

@@ -20,8 +20,10 @@ from corrteach.arrays import Floats, Ints
 from corrteach.design import RandomTerm
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
+from corrteach.solvers.residuals.correlated import Correlated
 
 PLENTY = 50  # degrees of freedom, beyond which large-sample tests reject less than 6% of true nulls
+FEWEST_ALONG_FIELD = 3  # even a random walk says something of its trend
 RELATIVES_FOR_ONE = 6  # related species or sites that count as one independent unit towards that
 
 
@@ -48,8 +50,8 @@ class Support:
 class Replication:
     """The units behind any comparison of one model. Of several sets of predictors, the first speaks."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.terms = model, model.design.random
+    def __init__(self, model: Model, estimates: Estimates | None = None) -> None:
+        self.model, self.terms, self.estimates = model, model.design.random, estimates
         self.related = [any(one) for one in model.random.relatives]
         self._strata: dict[int, Stratum] = {}
 
@@ -57,10 +59,13 @@ class Replication:
         """The fewest units that any blend of these rows, which multiply the coefficients, rests on."""
         rows, size = self.model.design.X.shape[1:]
         plain = Support(rows, rows - size, self.model.residual.correlated)
-        if not self.terms:
+        has_field = isinstance(self.model.residual, Correlated)
+        if not (self.terms or has_field):
             return plain
         # Least squares estimates a contrast by weighting the rows. These are the weights, in terms of Q.
         weights = np.linalg.qr(linalg.solve_triangular(self._factors[1], contrasts.T, trans="T"))[0]
+        if has_field:
+            plain = self._along_field(weights, plain)
         shares, found = [], []
         for j, term in enumerate(self.terms):
             stratum = self._stratum(j)
@@ -68,6 +73,8 @@ class Replication:
             if shares[j].max() > 0.5 or np.abs(stratum.among.T @ weights).max(initial=0) > 0.25:
                 found.append(Support(len(term.levels), stratum.df, self.related[j], j))
         least = min(found or [plain], key=lambda one: (one.worth, one.units))
+        if has_field and plain.df < least.df:
+            return plain
         if least.group is None or least.is_plenty or shares[least.group].min() < 0.7:
             return least
         return self._by_means(least, [share.max() for share in shares])
@@ -89,6 +96,29 @@ class Replication:
             basis = np.linalg.qr(taken_out / np.sqrt(np.nan_to_num(spread, nan=1.0))[..., None])[0]
             means = means - (basis @ (basis.mT @ means[..., None]))[..., 0]
         return (means**2).sum(1) / support.df
+
+    def _along_field(self, weights: Floats, rows: Support) -> Support:
+        """Rows that are alike count for fewer, by the factor by which that widens the contrast's variance.
+
+        Here the estimates have a say, since a series is long or short only beside the reach of its memory.
+        """
+        residual, Q = self.model.residual, self._factors[0]
+        assert isinstance(residual, Correlated)
+        if self.estimates is None or not (usable := self.estimates.converged).any():
+            return rows
+        theta = {
+            name: np.median(values[usable], keepdims=True) for name, values in self.estimates.theta.items()
+        }
+        nugget, shared = (
+            theta.get("nugget", 0),
+            residual.field.times(theta[residual.field.fading.name], Q.T[None]),
+        )
+        among = (1 - nugget) * (shared[0] @ Q) + nugget * np.eye(Q.shape[1])
+        widening = (
+            np.linalg.eigvalsh(weights.T @ among @ weights).max() * rows.df / (rows.units - among.trace())
+        )
+        df = min(rows.df, max(int(rows.df / max(widening, 1)), FEWEST_ALONG_FIELD))
+        return Support(rows.units - rows.df + df, df, True)
 
     def _by_means(self, support: Support, shares: list[float]) -> Support:
         """The means are independent if each other term lies within the groups, or cancels out."""

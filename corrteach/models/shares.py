@@ -18,6 +18,10 @@ def check_one_total(model: Model, what: str) -> None:
             f"{what} is a share of the variances of a normal mixed model or a meta-analysis; this is a "
             f"{model.title}. See intervals(fit)."
         )
+    if "dispersion" in model.design.submodels:
+        raise InputError(
+            f"With dispersion= the variance differs from row to row, so there is no single {what}."
+        )
     if slopes := [term for term in model.design.random if term.names != ("1",)]:
         raise InputError(
             f"With the random slope ({slopes[0].names[-1]}|{slopes[0].group}) the variance differs from "

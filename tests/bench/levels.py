@@ -11,7 +11,7 @@ The results are the table on the methods page.
 import argparse
 import time
 import zlib
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -197,9 +197,46 @@ def multilevel(rng, layout):
     return ct.meta("y ~ x + (1|g)", {"g": g, "v": v, "x": g % 2, "y": y}, vi="v")
 
 
+def autocorrelated(rng, rho, shape):
+    """Series along the last axis, with variance 1."""
+    times = np.arange(shape[-1])
+    return (rng.normal(size=shape) @ np.linalg.cholesky(rho ** abs(times[:, None] - times)).T).ravel()
+
+
+def trend(years, rho, rng):
+    return ct.gls("y ~ x", {"x": np.arange(years), "y": autocorrelated(rng, rho, [years])}, ct.ar1("x"))
+
+
+for years, rho in ((15, 0), (15, 0.5), (15, 0.8), (30, 0.5), (30, 0.8), (30, 0.95), (1200, 0.98)):
+    design(f"gls, trend in {years:,} years, ρ = {rho}", rho=rho)(partial(trend, years, rho))
+
+
+@design("lmm, ar1, 8 series of 10", rho=0.6)
+def repeated(rng):
+    g, t = np.divmod(np.arange(80), 10)
+    d = {"g": g, "t": t, "x": g % 2 * t, "y": effects(rng, g) + autocorrelated(rng, 0.6, [8, 10])}
+    return ct.lmm("y ~ x + t + (1|g)", d, correlation=ct.ar1("t", by="g"))
+
+
+@design("glmm, ar1, trend in 30 counts", rho=0.6)
+def counted_years(rng):
+    d = {"x": np.arange(30), "y": rng.poisson(np.exp(2.5 + autocorrelated(rng, 0.6, [30]) / 2))}
+    return ct.glmm("y ~ x", d, "poisson", correlation=ct.ar1("x"))
+
+
+@design("gls, gradient on a map of 60 plots", range=0.2)
+def mapped(rng):
+    x, north = rng.random((2, 60))
+    alike = np.exp(-np.hypot(x[:, None] - x, north[:, None] - north) / 0.2)
+    d = {"x": x, "north": north, "y": np.linalg.cholesky(alike) @ rng.normal(size=60)}
+    return ct.gls("y ~ x", d, ct.spatial(["x", "north"]))
+
+
 def fits(name, count, layout=0):
     """A response that is the same in every row is refused, and drawn again."""
-    rng = np.random.default_rng([zlib.crc32(name.encode()), layout] if layout > 1 else zlib.crc32(name.encode()))
+    rng = np.random.default_rng(
+        [zlib.crc32(name.encode()), layout] if layout > 1 else zlib.crc32(name.encode())
+    )
     while count:
         try:
             yield DESIGNS[name][0](rng, np.random.default_rng(layout) if layout else rng)

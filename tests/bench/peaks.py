@@ -38,6 +38,9 @@ TRUE_THETA = {
     "alpha": (0.1, 1, 4, 30),
     "k": (0.5, 2, 10, 1e6),
     "precision": (1, 5, 50),
+    "rho": (0, 0.3, 0.7, 0.95),
+    "nugget": (0, 0.2, 0.6),
+    "dispersion: x": (-0.5, 0, 0.5),
     "range": (0.02, 0.1, 0.3, 1),
 }
 
@@ -47,6 +50,14 @@ def groups(rng, levels, rows):
     g = np.r_[:levels, rng.choice(levels, rows - levels, p=rng.dirichlet(np.full(levels, 1.5)))]
     x = rng.normal(size=rows) + rng.normal(size=levels)[g]
     return {"d": with_responses(rng, {"g": g, "h": rng.permutation(rows) % 4, "x": x}, x / 3)}
+
+
+def series(rng, animals, rows):
+    """Series `g` with gaps in the years `t`, uneven `days`, and a place for each row."""
+    g, t = np.divmod(rng.choice(rows * 5 // 4, rows, replace=False), rows * 5 // 4 // animals)
+    columns = {"g": g, "t": t, "day": t + 0.8 * rng.random(rows), "x": rng.normal(size=rows)}
+    columns |= {"east": rng.random(rows), "north": rng.random(rows)}
+    return {"d": with_responses(rng, columns, columns["x"] / 3)}
 
 
 def studies(rng, tips, rows):
@@ -85,7 +96,7 @@ def heights(model, responses, move=None):
         return minimise(objective, move(start), *arguments, **options)
 
     with ExitStack() as patches:
-        if move and (model.random or model.is_gaussian):
+        if move and (model.is_mixed or model.is_gaussian):
             for module in (multistart, laplace):
                 patches.enter_context(patch.object(module, "multistart", one_search))
         elif move:
@@ -209,6 +220,7 @@ class Case:
 BINARY, META = 'd, "binomial"', 'meta("y ~ x + (1|sp)", d, vi="v"'
 BY_SPECIES, PQL = '~ x + (1|sp)", d', 'method="pql"'
 SPATIAL, OU = 'cov={"sp": places}', 'cov={"sp": ct.ou(tree)}'
+YEARS, MAP = 'correlation=ct.ar1("t", by="g"', 'correlation=ct.spatial(["east", "north"]'
 CASES = {
     "glm, rare events": Case(f'glm("present ~ x", {BINARY})', groups, (4, 15), general_purpose, -2),
     "glm, Firth": Case(f'glm("present ~ x", {BINARY}, firth=True)', groups, (4, 15), restarted, -2),
@@ -241,6 +253,20 @@ CASES = {
     ),
     "pglmm, Gaussian": Case(f'pglmm("y {ATTRACTION})', community, (128,), restarted),
     "pglmm, binomial": Case(f'pglmm("present {ATTRACTION}, "binomial")', community, (72,), restarted),
+    "gls, ar1": Case(f'gls("y ~ t", d, {YEARS}))', series, (1, 16), restarted),
+    "gls, ar1 and nugget": Case(f'gls("y ~ x", d, {YEARS}, nugget=True))', series, (1, 32), restarted),
+    "gls, uneven times": Case('gls("y ~ x", d, ct.ar1("day"), reml=False)', series, (1, 20), restarted),
+    "gls, spatial and nugget": Case(f'gls("y ~ x", d, {MAP}, nugget=True))', series, (1, 32), restarted),
+    "gls, Gaussian kernel": Case(
+        f'gls("y ~ x", d, {MAP}, kernel="gaussian", nugget=True))', series, (1, 32), restarted
+    ),
+    "lmm, ar1": Case(f'lmm("y ~ x + (1|g)", d, {YEARS}))', series, (5, 32), restarted),
+    "lmm, dispersion": Case('lmm("y ~ x + (1|g)", d, dispersion="~ x")', series, (5, 32), restarted),
+    "glmm, ar1": Case(f'glmm("count ~ x", d, "poisson", {YEARS}))', series, (1, 32), restarted, 1),
+    "glmm, ar1 and groups": Case(
+        f'glmm("count ~ x + (1|g)", d, "poisson", {YEARS}))', series, (5, 40), restarted, 1
+    ),
+    "glmm, latent map": Case(f'glmm("count ~ x", d, "poisson", {MAP}))', series, (1, 24), restarted, 1),
     "meta": Case('meta("y ~ x", d, vi="v")', studies, (5, 10), restarted),
     "meta, tree": Case(f'{META}, cov={{"sp": tree}})', studies, (10, 25), restarted),
     "meta, spatial": Case(f'{META}, cov={{"sp": places}})', studies, (10, 25), restarted),

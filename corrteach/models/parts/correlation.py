@@ -23,7 +23,7 @@ from corrteach.solvers.residuals.unequal import Unequal
 KERNELS = {"exponential": 1, "gaussian": 2}
 MOST_PLACES = 3000  # on one map; on several, the squares of their sizes add up
 MOST_DISPERSIONS = 30
-CLOCK = {name: pd.Timedelta(**{f"{name}s": 1}) for name in ("day", "hour", "minute", "second")}
+CLOCK = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,10 @@ class Correlation:
     nugget: bool
     kernel: str | None = None  # of a map
     fitted: Design | None = field(default=None, repr=False)
-    unit: Any = field(default=1.0, repr=False)  # the time over which the correlation is ρ
+    are_dates: bool = field(default=False, repr=False)
+    unit: float = field(
+        default=1.0, repr=False
+    )  # the time over which the correlation is ρ; seconds for dates
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -54,9 +57,9 @@ class Correlation:
             positions = np.column_stack([read_numbers(_column(design, axis)) for axis in self.axes])
         else:
             times = read_times(_column(design, self.axes[0]))
-            if (times.dtype.kind == "m") != isinstance(self.unit, pd.Timedelta):
+            if (times.dtype.kind == "m") != self.are_dates:
                 raise InputError(f"{self.axes[0]} must hold dates if it did in the fit, and else numbers.")
-            positions = times.to_numpy()[:, None] / np.asarray(pd.Series([self.unit]))
+            positions = (times / np.timedelta64(1, "s") if self.are_dates else times)[:, None] / self.unit
         groups = known = np.zeros(1, np.intp)
         for column in self.by:
             fitted = _factor(self.fitted, column)
@@ -121,11 +124,9 @@ def structured(
         base = unequal = Unequal.of(base, design)
         columns = design.submodels["dispersion"].columns[1:]
         if places := " and ".join(
-            f"{one} is {at:.6g}" for one, at in zip(columns, unequal.origin, strict=True)
+            f"{one} = {at:.6g}" for one, at in zip(columns, unequal.origin, strict=True)
         ):
-            notes.append(
-                f"The residual variance is that where {places}. The dispersion terms add to its log SD."
-            )
+            notes.append(f"The residual variance is for {places}; the dispersion terms add to its log SD.")
     if correlation is None:
         return base, tuple(notes)
     for column in correlation.by:
@@ -139,25 +140,27 @@ def structured(
         located, field, unit = _series(located, design)
         notes.append(f"rho is the correlation between rows that are {unit} apart in {located.axes[0]}.")
     _check_spacing(field, located, design)
-    name = f"{'The latent process has' if latent else 'The residuals have'} {located.name}."
+    name = (
+        f"{'Latent process' if latent else 'Residuals'}: {located.name}{' with a nugget' * located.nugget}."
+    )
     return (Latent if latent else Correlated)(field, located.nugget, base, located), (name, *notes)
 
 
 def _series(located: Correlation, design: Design) -> tuple[Correlation, Series, str]:
     """ρ is for one unit of time or one day, unless that would round it to 0 or 1."""
-    are_dates = read_times(_column(design, located.axes[0])).dtype.kind == "m"
-    located = replace(located, unit=CLOCK["day"] if are_dates else 1.0)
-    series, words = Series(*located.locate(design)), "1 day" if are_dates else "1"
-    gaps = series.gaps[np.isfinite(series.gaps) & (series.gaps > 0)]
-    usual = np.median(gaps) if len(gaps) else 1.0
-    if are_dates and usual < 0.9:
-        name = next((name for name, one in CLOCK.items() if one * 0.9 <= usual * CLOCK["day"]), "second")
-        located, words = replace(located, unit=CLOCK[name]), f"1 {name}"
-    elif not (are_dates or 0.01 <= usual <= 1e4):
-        located, words = replace(located, unit=usual), f"{usual:g}"
+    located = replace(located, are_dates=read_times(_column(design, located.axes[0])).dtype.kind == "m")
+    series = Series(*located.locate(design))
+    gaps = np.sort(series.gaps[np.isfinite(series.gaps) & (series.gaps > 0)])
+    usual = gaps[len(gaps) // 2] if len(gaps) else 1.0
+    if located.are_dates:
+        name = next((name for name, seconds in CLOCK.items() if 0.9 * seconds <= usual), "second")
+        unit, words = float(CLOCK[name]), f"1 {name}"
     else:
-        return located, series, words
-    return located, Series(*located.locate(design)), words
+        unit = 1.0 if 0.01 <= usual <= 1e4 else usual
+        words = f"{unit:g}"
+    if unit != 1:
+        series = replace(series, positions=series.positions / unit)
+    return replace(located, unit=unit), series, words
 
 
 def _check_map(places: Map, located: Correlation) -> None:

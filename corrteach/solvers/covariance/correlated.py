@@ -1,7 +1,7 @@
 """Random terms beside correlations in time or space.
 
-Rows of different series or maps are independent but for the random terms. So the blocks of `layout` are chosen
-to hold whole series, and then one precision P serves every block at once: R⁻¹ in a normal model, and
+Rows of different series or maps are independent but for the random terms. So the blocks of `layout` are
+chosen to hold whole series, and then one precision P serves every block at once: R⁻¹ in a normal model, and
 (W⁻¹ + the latent covariance)⁻¹ in the Laplace approximation. The terms are eliminated from [Z X y]′P[Z X y].
 """
 
@@ -25,12 +25,15 @@ from corrteach.solvers.linalg import (
     invert,
     product,
 )
-from corrteach.solvers.parameters import Parameters
+from corrteach.solvers.parameters import Decay, Parameters
 from corrteach.solvers.random_effects import lies_within
 from corrteach.solvers.residuals.correlated import Correlated
-from corrteach.solvers.residuals.fields import Series
+from corrteach.solvers.residuals.fields import Map, Series
 
 STEP = 1e-4
+SPACING, RUNGS = 0.125, np.arange(-2, 4)  # of log(range), and the rungs that a point is interpolated from
+LAGRANGE = np.linalg.inv(np.vander(RUNGS))
+FEWEST_FOR_LADDER = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +150,18 @@ class CorrelatedRows(Covariance):
     def cells(self) -> int:
         return self.terms.Z[0].size  # the points are taken a few at a time
 
+    @property
+    def has_ladder(self) -> bool:
+        """A Gaussian kernel's eigenvalues change too abruptly to be interpolated."""
+        field = self.residual.field
+        is_plain = not (self.terms.layout or self.residual.base.parameters or self.residual.sets > 1)
+        return isinstance(field, Map) and field.power == 1 and is_plain and not self.residual.latent
+
+    def workload(self, rows: int, columns: int) -> tuple[int, int]:
+        if self.has_ladder:
+            return rows * columns, 250_000
+        return super().workload(rows, columns)
+
     def take(self, sets: Sets) -> Self:
         return replace(super().take(sets), residual=self.residual.take(sets), terms=self.terms.take(sets))
 
@@ -154,6 +169,9 @@ class CorrelatedRows(Covariance):
         columns = self.terms.before(columns)
         if summed := SummedSteps.of(self.residual, self.terms, columns):
             return summed
+        if self.has_ladder and len(columns) >= FEWEST_FOR_LADDER:
+            ladder = Ladder(self.residual, columns)
+            return point_by_point(ladder, len(RUNGS) * columns[0].size, CELLS_AT_ONCE // 4)
 
         def products(theta: Floats, sets: Ints) -> tuple[Floats, Floats]:
             own = columns[sets]
@@ -235,6 +253,47 @@ class SummedSteps:
         left = Eliminated(terms, theta, within, cross.reshape(-1, others, others))
         logdet = left.logdet - 2 * np.log(u) @ self.counts
         return logdet.reshape(batch), left.cross.reshape(*batch, *left.cross.shape[1:])
+
+
+class Ladder:
+    """Many data sets on one map share its eigenvectors, at ranges that rise in even ratios.
+
+    On a rung R is diagonal, whatever the nugget. Between rungs the results are interpolated, which moves a
+    log-likelihood by about 10⁻⁵ at most.
+    """
+
+    def __init__(self, residual: Correlated, columns: Floats) -> None:
+        variances = residual.variances(np.empty((1, 0)))
+        self.residual, self.logdet, columns = residual, np.log(variances).sum(), columns / np.sqrt(variances)
+        alike = columns.shape[1] - 1 if (columns[:, :-1] == columns[:1, :-1]).all() else 0
+        self.parts = columns[:1, :alike], columns[:, alike:]
+        assert isinstance(residual.field.fading, Decay)
+        low, high = residual.field.fading.log_rates
+        self.lowest, count = -high - 3 * SPACING, int((high - low) / SPACING) + 8
+        self.ready, self.values = np.zeros(count, bool), np.empty((count, columns.shape[2]))
+        self.rotated = [np.empty((count, *part.shape)) for part in self.parts]
+
+    def __call__(self, theta: Floats, sets: Ints) -> tuple[Floats, Floats]:
+        value, nugget = self.residual.shape(theta)
+        place = (np.log(value) - self.lowest) / SPACING
+        below = np.nan_to_num(place, nan=3).astype(np.intp)
+        rungs, weights = below[:, None] + RUNGS, np.vander(place - below, len(RUNGS)) @ LAGRANGE
+        for rung in np.unique(rungs[~self.ready[rungs]]):
+            self._prepare(rung)
+        values = self.values[rungs]
+        values *= 1 - nugget[:, None, None]
+        values += nugget[:, None, None]
+        products = np.multiply.reduceat(values, np.arange(0, values.shape[2], 20), 2)  # fewer logarithms
+        columns = np.concatenate([self.rotated[0][rungs, 0], self.rotated[1][rungs, sets[:, None]]], 2)
+        cross = inner_products(columns * (weights[..., None] / values)[:, :, None], columns).sum(1)
+        return self.logdet + dot(np.log(products).sum(2), weights), cross
+
+    def _prepare(self, rung: int) -> None:
+        assert isinstance(self.residual.field, Map)
+        self.values[rung], rotate = self.residual.field.spectrum(np.exp(self.lowest + SPACING * rung))
+        for rotated, part in zip(self.rotated, self.parts, strict=True):
+            rotated[rung] = rotate(part.reshape(1, -1, part.shape[2])).reshape(part.shape)
+        self.ready[rung] = True
 
 
 class LatentProcess(CorrelatedRows):

@@ -81,7 +81,8 @@ class Field(ABC):
     def gaps(self) -> Floats:
         """In that order, each row's distance from the one before; infinite for the first of a group."""
         steps = np.linalg.norm(np.diff(self.positions[self.order], axis=0), axis=1)
-        steps[steps <= 1e-14 * np.abs(self.positions).max()] = 0  # 3 × 0.1 and 0.3 are the same
+        rounding = 1e-14 * np.abs(self.positions).max()  # 3 × 0.1 and 0.3 are the same
+        steps = np.where(np.abs(steps - steps.round()) <= rounding, steps.round(), steps)
         return np.r_[np.inf, np.where(np.diff(self.groups[self.order]), np.inf, steps)]
 
 
@@ -276,6 +277,14 @@ class Map(Field):
             variances[:, rows] = diagonal(stacks[-1][1])
         return Posterior(logdet, lambda columns: _by_group(stacks, columns), lambda: variances)
 
+    def spectrum(self, value: float) -> tuple[Floats, Callable[[Floats], Floats]]:
+        """C's eigenvalues, and the function that turns columns into the coordinates of its eigenvectors."""
+        values, stacks = np.empty(len(self.groups)), []
+        for rows, matrices in self.matrices(np.array([value])):
+            values[rows], vectors = np.linalg.eigh(matrices[0])
+            stacks.append((rows, vectors))
+        return values + JITTER, lambda columns: _by_group(stacks, columns)
+
     def matrices(self, value: Floats) -> Iterator[tuple[Ints, Floats]]:
         return ((rows, self.kernel(value[:, None, None, None], apart)) for rows, apart in self.stacks)
 
@@ -286,7 +295,7 @@ def _distances(points: Floats, others: Floats) -> Floats:
 
 
 def _by_group(stacks: list[tuple[Ints, Floats]], columns: Floats) -> Floats:
-    """Each group's symmetric matrix times its rows of the columns."""
+    """Each group's rows of the columns, times its matrix."""
     result = np.empty(columns.shape)
     for rows, matrices in stacks:
         result[..., rows] = (columns[..., rows].swapaxes(1, 2) @ matrices).swapaxes(1, 2)
