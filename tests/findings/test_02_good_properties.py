@@ -19,7 +19,7 @@ from tests.findings.margins import (
 )
 
 CELLS = {"imports", "batch", "shortcuts", "five-study", "curved", "nine-models", "nine-study"}
-CELLS |= {"design", "crossed", "few"}
+CELLS |= {"design", "slopes-study", "crossed", "few"}
 
 
 @pytest.fixture(scope="module")
@@ -78,23 +78,13 @@ def test_in_small_binary_samples_only_the_lm_and_the_bootstrap_of_h0_are_right(l
     assert holds_level(null["bootstrap of H0"], 3000) and holds_level(null["LM"], 3000)
 
 
-@pytest.mark.parametrize(("z", "draws", "times"), [(0, 1, 1.41), (2, 1, 1.79), (0, 10, 1.05), (2, 10, 1.11)])
-def test_a_pooled_null_adds_error_that_the_band_leaves_out(rng, z, draws, times):
-    """A z-test's rate varies sqrt(1 + d²·0.05·0.95/(draws·rate·(1 - rate))) times as much as its band says.
-
-    Here d is the density of |z| at the critical value, over its density under the null hypothesis.
-    """
-    n_sims = 400
-    found = np.array(
-        [
-            rejection_rate(
-                simulated_pvalue(rng.normal(z, size=n_sims), rng.normal(size=draws * n_sims), "both")
-            )
-            for _ in range(1000)
-        ]
-    )
-    band = np.sqrt(found.mean() * (1 - found.mean()) / n_sims)
-    assert found.std() / band == pytest.approx(times, rel=0.1)
+def test_stopping_at_the_first_change_of_sign_rejects_as_often_as_making_all_40_refits(lesson, rng):
+    X1, X2, Y, first = lesson["plant_plots"](rng, 2000, 30, 0.7)
+    fulls = ct.glm("y ~ x1 + x2", first, "binomial").refit(Y, data={"x1": X1, "x2": X2})
+    signs = np.sign([fulls.refit(fulls.simulate(seed=rng)).params["x1"] for _ in range(40)])
+    in_full = np.mean(abs(signs.sum(axis=0)) == 40)
+    stopped = rejection_rate(lesson["bootstrap_of_b1"](fulls, X1, X2, rng))
+    assert stopped == pytest.approx(in_full, abs=margin(in_full, 2000))
 
 
 def test_those_two_are_about_equally_powerful_and_wald_is_weaker(lesson):
@@ -127,7 +117,7 @@ def test_a_bootstrap_of_h0_repairs_the_factor_method(lesson, rng):
         reduced = lesson["without_wind"].refit(responses)
         return ct.lrt(lesson["with_wind"].refit(responses), reduced), reduced
 
-    observed, reduced = ratios(lesson["models"]["8 station GLMM"].simulate(10_000, {"WIND": 0}, seed=rng))
+    observed, reduced = ratios(lesson["models"][8].simulate(10_000, {"WIND": 0}, seed=rng))
     null = ratios(reduced.simulate(seed=rng))[0].statistic
     assert inflated(rejection_rate(observed.pvalue), 10_000)
     # The pooled critical value is as noisy as the rate, which halves the effective number of data sets.
@@ -138,7 +128,11 @@ def test_with_route_mean_wind_the_extra_rows_add_nothing(lesson):
     survey = lesson["d"]
     flat = survey.assign(WIND=survey.groupby("ROUTE")["WIND"].transform("mean"))
     models = lesson["fit_methods"](flat)
-    power = rates(lambda rng, n_sims: lesson["surveys"](models, rng, n_sims, -0.6, 1.42)[1], 2000)
+
+    def study(rng, n_sims):
+        return lesson["wind_pvalues"](models, lesson["surveys"](models[8], rng, n_sims, -0.6, 1.42))
+
+    power = rates(study, 2000)
     assert power[8] == pytest.approx(power[4], abs=0.002)
     assert abs(power[9] - power[3]) < margin(power[3], 2000)
     with pytest.raises(ct.InputError, match="WIND is collinear with factor"):
@@ -152,16 +146,10 @@ def test_long_routes_are_costly_only_for_a_predictor_of_the_route(lesson):
 
 
 @pytest.mark.parametrize("groups", [10, 40])
-def test_slopes_that_differ_need_a_random_slope(rng, groups):
-    g, x = np.repeat(np.arange(groups), 8), np.tile(np.linspace(-1.5, 1.5, 8), groups)
-    u, v = rng.normal(size=(2, 3000, groups))
-    responses = u[:, g] + 0.5 * v[:, g] * x + rng.normal(size=(3000, len(g)))
-    intercepts, slopes = (
-        ct.lmm(f"y ~ x + {term}", {"x": x, "y": responses[0], "g": g}).refit(responses).pvalues["x"]
-        for term in ("(1|g)", "(x|g)")
-    )
-    assert rejection_rate(intercepts) > 0.15
-    assert holds_level(rejection_rate(slopes), 3000)
+def test_slopes_that_differ_need_a_random_slope(lesson, groups):
+    null = rates(lesson["slope_study"], 3000, sd_v=0.5, groups=groups)
+    assert null["(1|g)"] > 0.15
+    assert holds_level(null["(x|g)"], 3000)
 
 
 def test_a_crossed_group_cannot_be_left_out(lesson):
@@ -174,3 +162,15 @@ def test_with_few_groups_the_t_test_holds_and_dropping_them_does_not(lesson):
     null = rates(lesson["tank_study"], 4000, tanks=6)
     assert holds_level(null["t-test"], 4000)
     assert inflated(null["LRT"], 4000) and exceeds(null["test, then drop"], null["LRT"], 4000)
+
+
+def test_a_variance_of_zero_gives_the_t_test_the_df_of_the_fish_and_anova_keeps_those_of_the_tanks(
+    lesson, rng
+):
+    Y, first = lesson["experiments"](rng, 10_000, tanks=4)
+    refits = ct.lmm("y ~ x + (1|tank)", first).refit(Y)
+    at_zero, by_t = refits.variances["1|tank"] == 0, refits.pvalues["x"]
+    assert refits.df["x"].to_numpy() == pytest.approx(np.where(at_zero, 30, 2), rel=0.01)
+    assert rejection_rate(by_t[at_zero]) == pytest.approx(0.24, abs=margin(0.24, at_zero.sum()))
+    assert inflated(rejection_rate(by_t), 10_000)
+    assert holds_level(rejection_rate(ct.anova(refits)["pvalue"]["x"]), 10_000)
