@@ -15,6 +15,7 @@ parts:
       - glob: book/from-r.md
       - glob: book/methods.md
       - glob: book/speed.md
+      - glob: book/engine.md
       - glob: book/glossary.md
       - glob: book/api.md
       - glob: book/*.md
