@@ -1,4 +1,4 @@
-# From this folder: conda env create -f environment.yml && conda activate corrteach && corrteach lab
+# From this folder: conda env create -f environment.yml; conda activate corrteach; corrteach lab
 # The version bounds are in pyproject.toml, and the last line holds the packages to them.
 name: corrteach
 channels:

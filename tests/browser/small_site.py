@@ -16,7 +16,8 @@ PYODIDE = os.environ.get("CORRTEACH_PYODIDE")
 FILLER = "A paragraph that puts the next section out of sight.\n\n" * 40
 OPENING = f"""# 3. Signal
 
-Formulas: {" ".join(f"$x_{{{number}}}$" for number in range(40))}. See [the glossary](../book/glossary.md#Pagel's-lambda).
+Formulas: {" ".join(f"$x_{{{number}}}$" for number in range(40))}.
+See [the glossary](../book/glossary.md#Pagel's-lambda).
 
 <details><summary>Answer</summary>
 
@@ -71,7 +72,7 @@ def build_site(folder):
 
 
 def follow_the_markup(page):
-    """With the chapter open in JupyterLab or JupyterLite: its fold, its answer, and to the glossary and back."""
+    """In JupyterLab or JupyterLite, try the chapter's fold and answer, and go to the glossary and back."""
     notebook, glossary = page.locator(".jp-Notebook:visible"), page.locator(".jp-MarkdownViewer:visible")
     expect(notebook.locator(".jp-InputPlaceholder")).to_have_text("# A slider for the slope", timeout=120_000)
     expect(notebook.get_by_text("def line")).to_be_hidden()

@@ -62,7 +62,7 @@ def python(page, code):
 
 
 def use_own_files(page):
-    """Upload a table as Excel saves it on Windows and a tree, fit them, and open a table that Python wrote."""
+    """Upload a tree and a table from Excel on Windows, fit them, and open a table that Python wrote."""
     table = "species;x;y\nSévérine;1;1,5\nb;2;2,5\nc;3;2,0\nd;4;4,5\n".encode("cp1252")
     tree = "((Sévérine:1,b:1):1,(c:1,d:1):1);".encode()
     with page.expect_file_chooser() as chooser:

@@ -38,6 +38,7 @@ def build(files: Path, listed: contents.Parts, out: Path, pyodide: list[Path]) -
     (files / START_PAGE).write_text(welcome + contents.as_markdown(files, listed), "utf-8")
     settings = json.loads((materials.JUPYTER / "labconfig/default_setting_overrides.json").read_bytes())
     settings.setdefault("@jupyterlab/docmanager-extension:plugin", {})["autosaveInterval"] = 1
+    settings.setdefault("@jupyterlab/notebook-extension:tracker", {})["autoStartDefaultKernel"] = True
     _write_json(project / "overrides.json", settings)
     _write_json(project / "jupyter-lite.json", {"jupyter-config-data": _page_settings(bool(pyodide))})
     options = {
