@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from corrteach.arguments import checked_level
+from corrteach.arguments import checked_level, choose
 from corrteach.arrays import Floats, Ints
 from corrteach.errors import InputError
 from corrteach.inference.anova import tests_of
@@ -29,7 +29,7 @@ MOST_JUDGED, MOST_SIMULATED = 200, 6  # rows of a table of contrasts, beyond whi
 MOST_SECONDS = 0.03  # for one refit for each coefficient
 SOURCES = {
     "means": "t on the means of the {}",
-    "units": "t on the df of the {}, which is approximate",
+    "units": 't on the df that the {} give, which is approximate (test="simulation" is surer)',
     "simulation": "the test of anova, simulated near each limit",
 }
 
@@ -44,7 +44,9 @@ class Limits:
     upper: Floats
 
 
-def intervals(fit: Fit | Refits | Pooled, level: float = 0.95, **functions: Function) -> pd.DataFrame:
+def intervals(
+    fit: Fit | Refits | Pooled, level: float = 0.95, test: str | None = None, **functions: Function
+) -> pd.DataFrame:
     """The `estimate`, and `lower` and `upper` limits that cover as often as `level` says, of every parameter.
 
     A coefficient's limits allow for few groups or species in the way that `anova` does. Variances,
@@ -54,9 +56,16 @@ def intervals(fit: Fit | Refits | Pooled, level: float = 0.95, **functions: Func
 
         ct.intervals(fit, repeatability=lambda p: p["1|id"] / (p["1|id"] + np.pi**2 / 3))
 
+    `test="simulation"` simulates the limits of every coefficient, however large the model.
     For refits, `["lower"]` and `["upper"]` have a row for each data set.
     """
-    found = limits(tests_of(fit, "intervals"), checked_level(level), functions)
+    tests, simulates = (
+        tests_of(fit, "intervals"),
+        test is not None and bool(choose("test", test, ["simulation"])),
+    )
+    if simulates and tests.has_likelihood and tests.model.no_likelihood:
+        raise InputError(f"There is nothing to simulate from. {tests.model.no_likelihood}")
+    found = limits(tests, checked_level(level), functions, simulates=simulates)
     if isinstance(fit, Pooled):
         found = _pooled(found, fit.conf_int(level=level).to_numpy().T, level)
     names = pd.Index(found.sources)
@@ -74,9 +83,11 @@ def intervals(fit: Fit | Refits | Pooled, level: float = 0.95, **functions: Func
     return table.about(fit, test=f"{100 * level:g}% intervals{pooled}. {' '.join(methods)}", notes=lost)
 
 
-def limits(tests: Tests, level: float, functions: Mapping[str, Function]) -> Limits:
+def limits(
+    tests: Tests, level: float, functions: Mapping[str, Function], *, simulates: bool = False
+) -> Limits:
     """Every interval of every data set; NaN where the fit failed."""
-    parts = [_coefficients(tests, level), _others(tests, level, functions)]
+    parts = [_coefficients(tests, level, simulates), _others(tests, level, functions)]
     usable = tests.estimates.converged[:, None]
     return Limits(
         parts[0].sources | parts[1].sources,
@@ -86,7 +97,7 @@ def limits(tests: Tests, level: float, functions: Mapping[str, Function]) -> Lim
     )
 
 
-def _coefficients(tests: Tests, level: float) -> Limits:
+def _coefficients(tests: Tests, level: float, simulates: bool) -> Limits:
     model, estimates = tests.model, tests.estimates
     params, sources = estimates.params, {}
     lower, upper = model.limits(lambda: tests.y, estimates, level)
@@ -98,6 +109,7 @@ def _coefficients(tests: Tests, level: float) -> Limits:
         work = len(params.T) * (10 if name == "Intercept" and len(params.T) > 1 else 1)
         if method == "simulation" and work * null_simulation.refit_seconds(model, estimates) > MOST_SECONDS:
             method = tests.approximation(support)
+        method = "simulation" if simulates else method
         sources[name] = SOURCES.get(method, "as in conf_int").format(tests.units(support))
         if method == "means" and support.group is None:
             sources[name] = "t of Knapp and Hartung"

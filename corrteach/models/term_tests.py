@@ -77,8 +77,11 @@ class Tests:
             if support.by_means:
                 return "means"
             by_satterthwaite = "wobble" in estimates.matrices and model.is_reml and not estimates.theta
-            if by_satterthwaite and (support.group is None or support.worth >= ENOUGH_FOR_SATTERTHWAITE):
+            is_enough = not support.related and support.df >= ENOUGH_FOR_SATTERTHWAITE
+            if by_satterthwaite and (support.group is None or is_enough):
                 return "wald"
+            if support.is_plenty and self._rests_on_relatives(support):
+                return "units"
         elif "kernel" in estimates.extras and searched:
             return "deviance"
         elif not searched:
@@ -146,6 +149,8 @@ class Tests:
             # Maximum likelihood divides by the units where REML divides by their df; a t-test has seen to it.
             is_unbiased = self.model.is_reml or self.model.no_likelihood or support.group is None
             shrinkage = 1 if is_unbiased else support.units / max(support.df, 1)
+            if self._rests_on_relatives(support):
+                df = np.fmax(wald.own_reference(self._by_satterthwaite, contrasts)[0], 2)
             return np.minimum(df, support.df), scale * shrinkage
         return df, scale
 
@@ -192,7 +197,7 @@ class Tests:
         elif method == "means":
             name = f"F-test on the means of the {self.units(support)}"
         elif method == "units":
-            name = f"F-test on the df of the {self.units(support)}"
+            name = f"F-test on the df that the {self.units(support)} give"
             notes.append(
                 "A model this large is not simulated unasked, so its F-tests are approximate. "
                 'test="simulation" is surer, and slower.'
@@ -250,6 +255,17 @@ class Tests:
     def _without(self, model: Model, dropped: Collection[FixedTerm]) -> Model:
         kept = [term.name for term in model.design.terms if term not in dropped]
         return model.with_design(model.design.keeping(kept)) if dropped else model
+
+    def _rests_on_relatives(self, support: Support) -> bool:
+        """A mean over a tree of hundreds of species can have five df, which a fit with z-tests does not know."""
+        is_counted = "wobble" in self.estimates.matrices
+        return self.model.is_gaussian and support.related and support.group is not None and not is_counted
+
+    @cached_property
+    def _by_satterthwaite(self) -> Estimates:
+        method = replace(self.model.method.by_reml(), ddf="satterthwaite")  # type: ignore[type-var]
+        found = replace(self.model, method=method).estimate(self.y, matrices=True)
+        return replace(found, matrices=found.matrices | {"covariance": found.matrices["plain"]})
 
     @cached_property
     def _unscaled(self) -> Floats:

@@ -98,6 +98,16 @@ def test_plenty_of_groups_need_no_simulation():
     assert "anova" not in str(fit)
 
 
+def test_a_mean_over_many_relatives_has_few_degrees_of_freedom():
+    tree, rng = ct.trees.grafen_tree(320, seed=1), np.random.default_rng(1)
+    d = {"sp": tree.tips, "v": np.full(320, 1e-6), "y": levels.evolved(rng, tree, 0.2)}
+    by_lmm = ct.lmm("y ~ (1|sp)", d, cov={"sp": tree})
+    found = ct.anova(ct.meta("y ~ (1|sp)", d, vi="v", cov={"sp": tree})).loc["Intercept"]
+    assert (
+        found.df_denominator == pytest.approx(by_lmm.df["Intercept"], rel=0.1) and found.df_denominator < 20
+    )
+
+
 def test_pql_names_its_test_and_refuses_a_likelihood_ratio():
     fit = first("glmm by PQL, binary, 8 groups")
     assert "F-test on the means of the 8 levels of g" in str(ct.anova(fit))
