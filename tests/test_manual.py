@@ -62,7 +62,7 @@ def assert_same_output(actual, shown):
         assert float(value) == pytest.approx(float(printed), abs=1.01 * last_digit), actual
 
 
-def own_data_quotes(d, fit, ratios, terms, typical, average, years, ranges, mammals, boot, **_):
+def own_data_quotes(d, fit, ratios, terms, typical, average, years, ranges, mammals, **_):
     fewer = 1 - ratios.loc["altitude"]
     limits = f"{fewer['upper']:.0%} to {fewer['lower']:.0%}"
     locations, broods = d["LOCATION"].nunique(), d["BROOD"].nunique()
@@ -79,7 +79,6 @@ def own_data_quotes(d, fit, ratios, terms, typical, average, years, ranges, mamm
         f"home ranges of {len(mammals)} mammals",
         f"λ is {ranges.theta['lambda']:.2f}",
         f"({locations} levels) and brood within location ({broods} levels)",
-        f"{len(boot)} parametric bootstrap samples",
         f"fell by {fewer['estimate']:.0%} for each 100 m of altitude (95% CI {limits};",
         f"χ² = {terms.loc['altitude', 'statistic']:.1f}, df = 1",
     ]
