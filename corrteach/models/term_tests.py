@@ -257,7 +257,7 @@ class Tests:
         return model.with_design(model.design.keeping(kept)) if dropped else model
 
     def _rests_on_relatives(self, support: Support) -> bool:
-        """A mean over a tree of hundreds of species can have five df, which a fit with z-tests does not know."""
+        """A mean over hundreds of related species can have five df, which a fit with z-tests ignores."""
         is_counted = "wobble" in self.estimates.matrices
         return self.model.is_gaussian and support.related and support.group is not None and not is_counted
 

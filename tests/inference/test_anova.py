@@ -119,12 +119,9 @@ def test_pql_names_its_test_and_refuses_a_likelihood_ratio():
 def test_a_term_that_uses_up_the_groups_has_no_test():
     rng, g = np.random.default_rng(1), np.repeat(np.arange(3), 8)
     d = {"g": g, "x": g, "z": g**2, "y": rng.poisson(5, 24)}
-    try:
-        found = ct.anova(ct.glmm("y ~ x + z + (1|g)", d, "poisson"))
-    except ct.InputError as error:
-        assert "g" in str(error)
-    else:
-        assert found.pvalue.isna().all() and "has no test" in str(found)
+    fit = ct.glmm("y ~ x + z + (1|g)", d, "poisson")
+    assert ct.anova(fit).pvalue.isna().all() and "has no test" in str(ct.anova(fit))
+    assert ct.intervals(fit).upper["x"] == np.inf
 
 
 def test_refits_get_the_tests_of_their_single_fits():
