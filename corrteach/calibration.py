@@ -79,7 +79,7 @@ def calibrate(
     curve = study.rejections(n // 2, term=chosen.name, effect=sizes)
     curve = pd.concat([alarms[alarms["term"] == chosen.name], curve])
     curve = curve.sort_values("effect", key=abs, kind="stable", ignore_index=True)
-    notes = (*study.notes(alarms), *(() if is_planned else health(fit)))
+    notes = (*study.notes(alarms), *(() if is_planned or variances or correlations or theta else health(fit)))
     return Calibration(truth, alarms, study.coverage(n // 2), curve, notes)
 
 

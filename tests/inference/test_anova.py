@@ -116,12 +116,10 @@ def test_pql_names_its_test_and_refuses_a_likelihood_ratio():
         ct.anova(fit, "lrt")
 
 
-def test_a_term_that_uses_up_the_groups_has_no_test():
-    rng, g = np.random.default_rng(1), np.repeat(np.arange(3), 8)
-    d = {"g": g, "x": g, "z": g**2, "y": rng.poisson(5, 24)}
-    fit = ct.glmm("y ~ x + z + (1|g)", d, "poisson")
-    assert ct.anova(fit).pvalue.isna().all() and "has no test" in str(ct.anova(fit))
-    assert ct.intervals(fit).upper["x"] == np.inf
+def test_uneven_pairs_are_simulated():
+    species = levels.groups([10, 1, 2, 10, 10, 10, 1, 2, 10, 1, 2, 10])
+    d = {"pair": species // 2, "sp": species, "x": species % 2, "y": np.random.default_rng(1).normal(size=69)}
+    assert "simulated" in str(ct.anova(ct.lmm("y ~ x + (1|pair) + (1|sp)", d, ddf="kenward-roger")))
 
 
 def test_refits_get_the_tests_of_their_single_fits():
