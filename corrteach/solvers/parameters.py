@@ -229,15 +229,16 @@ class Persistence(Decay):
 class Autocorrelation(Parameter):
     """A ρ of either sign, for times that are multiples of an odd `step`: ρ^step = tanh(reach·sin(x/reach)).
 
-    At the folds, the ends of the longest series, `span` apart, have a correlation of ±0.999.
+    At the folds, the ends of the longest series, `span` apart, have a correlation of ±0.999. Amid other
+    noise, a faint process with any ρ can make a peak.
     """
 
     limits = (-1.0, 1.0)
 
-    def __init__(self, name: str, step: float, span: float) -> None:
-        self.name, self.step, self.span = name, step, span
+    def __init__(self, name: str, step: float, span: float, *, amid_noise: bool = False) -> None:
+        self.name, self.step, self.span, self.peaks_anywhere = name, step, span, amid_noise
         self.reach = np.arctanh(0.999 ** (step / span))
-        self.starts = np.array([-1.0, -0.2, 0.5, 1.2, 2.4])
+        self.starts = np.array([-3, -1.3, -0.4, 0.4, 1.2, 2.4] if amid_noise else [-0.6, 0.3, 1.0, 2.1])
 
     def value(self, x: Floats) -> Floats:
         one_step = np.tanh(self.reach * np.sin(x / self.reach))
@@ -261,7 +262,7 @@ class Share(Interval):
 
     def __init__(self, name: str, least: float) -> None:
         super().__init__(name, least, 1.0, knee=0.2, limits=(0, 1))
-        self.starts = self.coordinate(np.array([0.03, 0.3, 0.75]))
+        self.starts = self.coordinate(np.array([0.03, 0.35, 0.85]))
 
 
 class Parameters:

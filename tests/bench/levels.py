@@ -203,7 +203,7 @@ def autocorrelated(rng, rho, shape):
     return (rng.normal(size=shape) @ np.linalg.cholesky(rho ** abs(times[:, None] - times)).T).ravel()
 
 
-def trend(years, rho, rng):
+def trend(years, rho, rng, _):
     return ct.gls("y ~ x", {"x": np.arange(years), "y": autocorrelated(rng, rho, [years])}, ct.ar1("x"))
 
 
@@ -212,21 +212,21 @@ for years, rho in ((15, 0), (15, 0.5), (15, 0.8), (30, 0.5), (30, 0.8), (30, 0.9
 
 
 @design("lmm, ar1, 8 series of 10", rho=0.6)
-def repeated(rng):
+def repeated(rng, _):
     g, t = np.divmod(np.arange(80), 10)
     d = {"g": g, "t": t, "x": g % 2 * t, "y": effects(rng, g) + autocorrelated(rng, 0.6, [8, 10])}
     return ct.lmm("y ~ x + t + (1|g)", d, correlation=ct.ar1("t", by="g"))
 
 
 @design("glmm, ar1, trend in 30 counts", rho=0.6)
-def counted_years(rng):
+def counted_years(rng, _):
     d = {"x": np.arange(30), "y": rng.poisson(np.exp(2.5 + autocorrelated(rng, 0.6, [30]) / 2))}
     return ct.glmm("y ~ x", d, "poisson", correlation=ct.ar1("x"))
 
 
 @design("gls, gradient on a map of 60 plots", range=0.2)
-def mapped(rng):
-    x, north = rng.random((2, 60))
+def mapped(rng, layout):
+    x, north = layout.random((2, 60))
     alike = np.exp(-np.hypot(x[:, None] - x, north[:, None] - north) / 0.2)
     d = {"x": x, "north": north, "y": np.linalg.cholesky(alike) @ rng.normal(size=60)}
     return ct.gls("y ~ x", d, ct.spatial(["x", "north"]))

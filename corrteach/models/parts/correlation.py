@@ -137,7 +137,7 @@ def structured(
         field = Map(*located.locate(design), KERNELS[located.kernel])
         _check_map(field, located)
     else:
-        located, field, unit = _series(located, design)
+        located, field, unit = _series(located, design, amid_noise=latent or located.nugget)
         notes.append(f"rho is the correlation between rows that are {unit} apart in {located.axes[0]}.")
     _check_spacing(field, located, design)
     name = (
@@ -146,10 +146,10 @@ def structured(
     return (Latent if latent else Correlated)(field, located.nugget, base, located), (name, *notes)
 
 
-def _series(located: Correlation, design: Design) -> tuple[Correlation, Series, str]:
+def _series(located: Correlation, design: Design, *, amid_noise: bool) -> tuple[Correlation, Series, str]:
     """ρ is for one unit of time or one day, unless that would round it to 0 or 1."""
     located = replace(located, are_dates=read_times(_column(design, located.axes[0])).dtype.kind == "m")
-    series = Series(*located.locate(design))
+    series = Series(*located.locate(design), amid_noise=amid_noise)
     gaps = np.sort(series.gaps[np.isfinite(series.gaps) & (series.gaps > 0)])
     usual = gaps[len(gaps) // 2] if len(gaps) else 1.0
     if located.are_dates:

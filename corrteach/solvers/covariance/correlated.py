@@ -212,7 +212,7 @@ class SummedSteps:
             change, blocks = columns.take(rows, -1) - earlier, terms.blocks[rows]
             some = replace(terms, summed=Scatter.indicators(blocks, terms.summed.size))
             pairs = (change, change), (earlier, earlier), (change, earlier), (earlier, change)
-            flat = [np.hstack([part.reshape(len(columns), -1) for part in some.grams(*one)]) for one in pairs]
+            flat = [_flattened(*some.grams(*one)) for one in pairs]
             sums.append([flat[0], flat[1], flat[2] + flat[3]])
         self.sums = np.array(sums).transpose(2, 1, 0, 3).reshape(len(columns), 3 * len(first), -1)
         self.size = columns.shape[1]
@@ -248,11 +248,16 @@ class SummedSteps:
         own, before = (sd, sd) if sd.size == 1 else (sd[:, :kinds], sd[:, kinds:])
         u, v = 1 / (own * spread), (1 / own - kept / before) / spread
         flat = (np.hstack([u * u, v * v, u * v]).reshape(*batch, -1) @ sums).reshape(len(theta), -1)
-        shape, others = (len(theta), terms.summed.size, terms.width, self.size), self.size - terms.width
+        shape, others = (len(theta), terms.width, self.size, terms.summed.size), self.size - terms.width
         within, cross = flat[:, : -(others**2)].reshape(shape), flat[:, -(others**2) :]
-        left = Eliminated(terms, theta, within, cross.reshape(-1, others, others))
+        left = Eliminated(terms, theta, within.transpose(0, 3, 1, 2), cross.reshape(-1, others, others))
         logdet = left.logdet - 2 * np.log(u) @ self.counts
         return logdet.reshape(batch), left.cross.reshape(*batch, *left.cross.shape[1:])
+
+
+def _flattened(within: Floats, cross: Floats) -> Floats:
+    """With the blocks last, since arithmetic is quickest along a long axis."""
+    return np.hstack([within.transpose(0, 2, 3, 1).reshape(len(cross), -1), cross.reshape(len(cross), -1)])
 
 
 class Ladder:

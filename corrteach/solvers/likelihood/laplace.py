@@ -299,6 +299,14 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
             found.value[~found.converged] += 1e-3
             search.eta[lost] = plain.eta[lost]
             yield Starts(start_at(terms.starts[0] / 10)[:, None], lost[:, None], thorough=True)
+        for j, one in terms.shapes.items():
+            if (
+                one.peaks_anywhere
+            ):  # a latent process, whose SD is last, and which has no slope at an SD of zero
+                points = np.repeat(found.x[:, None], len(one.starts), 1)
+                points[..., of_theta.start + j] = one.starts
+                points[..., of_theta.stop - 1] = np.maximum(np.abs(points[..., of_theta.stop - 1]) / 2, 0.12)
+                yield Starts(points, search.values(points, every) < found.value[:, None] + LAPLACE_REACH)
         if terms.size > 1:
             yield from other_sides(
                 found, search.values, every, problem.parameters, of_theta.start, LAPLACE_REACH

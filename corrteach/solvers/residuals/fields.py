@@ -6,7 +6,7 @@ Every method takes one `value` of ρ or of the range for each data set (or one f
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from corrteach.arrays import Floats, Ints
 from corrteach.solvers.linalg import CELLS_AT_ONCE, cholesky, diagonal, eigen
 from corrteach.solvers.parameters import Autocorrelation, Decay, Persistence
 
-JITTER = 1e-10  # a Gaussian kernel is singular to rounding at any long range
+JITTER = {1: 1e-12, 2: 1e-8}  # by power: a Gaussian kernel is singular to rounding at any long range
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Field(ABC):
 
     positions: Floats  # (rows, axes)
     groups: Ints
+    amid_noise: bool = field(default=False, kw_only=True)  # of a nugget, or of the family
 
     @property
     @abstractmethod
@@ -99,7 +100,7 @@ class Series(Field):
         firsts = np.flatnonzero(np.isinf(self.gaps))
         step, span = gaps.min(), (np.maximum.reduceat(times, firsts) - times[firsts]).max()
         if step % 2 == 1 and not (gaps % step).any():  # otherwise the data cannot show a sign
-            return Autocorrelation("rho", step, span)
+            return Autocorrelation("rho", step, span, amid_noise=self.amid_noise)
         return Persistence("rho", np.array([step, span]), as_range=False)
 
     @property
@@ -248,7 +249,7 @@ class Map(Field):
         logdet, solved = np.zeros(len(columns)), np.empty(columns.shape)
         for rows, matrices in self.matrices(value):
             matrices *= 1 - nugget[:, None, None, None]
-            diagonal(matrices)[...] = 1 + JITTER
+            diagonal(matrices)[...] = 1 + JITTER[self.power]
             logdets, part = _solved(matrices, columns[..., rows].transpose(0, 2, 3, 1))
             logdet, solved[..., rows] = logdet + logdets.sum(1), part.transpose(0, 3, 1, 2)
         return logdet, solved
@@ -283,7 +284,7 @@ class Map(Field):
         for rows, matrices in self.matrices(np.array([value])):
             values[rows], vectors = np.linalg.eigh(matrices[0])
             stacks.append((rows, vectors))
-        return values + JITTER, lambda columns: _by_group(stacks, columns)
+        return values + JITTER[self.power], lambda columns: _by_group(stacks, columns)
 
     def matrices(self, value: Floats) -> Iterator[tuple[Ints, Floats]]:
         return ((rows, self.kernel(value[:, None, None, None], apart)) for rows, apart in self.stacks)
