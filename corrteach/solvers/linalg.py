@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Callable
 from functools import cache
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -103,7 +104,7 @@ def invert(matrices: Floats) -> tuple[Floats, Floats]:
         return 1 / matrices, np.log(matrices[..., 0, 0])
     if size == 0 or _many_and_small(matrices, 9):
         return _sweep(matrices)
-    if size >= LARGE:
+    if size >= LARGE or matrices.size == size**2:  # for one alone, NumPy's checks are most of the work
         return _invert_in_place(matrices.copy())
     factor = cholesky(matrices)
     logdet = 2 * np.log(diagonal(factor)).sum(-1)
@@ -150,7 +151,7 @@ def _many_and_small(matrices: Floats, largest: int = 6) -> bool:
 
 def _stack_last(matrices: Floats) -> Floats:
     size = matrices.shape[-1]
-    return matrices.reshape(int(np.prod(matrices.shape[:-2])), size, size).transpose(1, 2, 0).copy()
+    return matrices.reshape(prod(matrices.shape[:-2]), size, size).transpose(1, 2, 0).copy()
 
 
 def _stack_first(matrices: Floats, like: Floats) -> Floats:
