@@ -47,7 +47,7 @@ def _check_counts(model: Model, residual: str | None) -> None:
                 f"{written} has {len(term.levels) * len(term.names):,} random effects for {rows:,} rows, "
                 f"so it cannot be told from {residual}. Each group needs more rows; or drop the term."
             )
-        for fixed in design.terms:
+        for fixed in design.terms if len(design.columns) >= len(term.levels) else ():
             if fixed.codes is not None and term.names[0] == "1" and _same_groups(fixed.codes, term):
                 raise InputError(
                     f"{fixed.name} is a fixed factor and has the same groups as {written}, which leaves the "

@@ -91,10 +91,11 @@ class NormalLikelihood(Method):
 
     def likelihood(self, model: Model, y: Floats, sets: Sets) -> Likelihood:
         """That of y in the residual's unit."""
+        offset, unit = take(model.design.offset, sets), model.residual.unit
         return Likelihood(
             model.covariance.take(sets),
             model.predictors.take(sets),
-            (y - take(model.design.offset, sets)) / model.residual.unit,
+            (y - offset) / unit if offset.any() or unit != 1 else y,
             reml=self.is_reml,
             scaled=model.residual.scaled,
             parameters=self.coordinates(model),
