@@ -20,6 +20,9 @@ class Members(Protocol):
     def size(self) -> int: ...
 
     @property
+    def matrix(self) -> Floats: ...
+
+    @property
     def root(self) -> Floats:
         """R with RR′ their covariance."""
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import lapack
 
 from corrteach import trees
 from corrteach.arguments import listing, shown
@@ -215,7 +216,9 @@ def submatrix(source: pd.DataFrame, levels: Sequence[Any], column: str) -> Float
             "one for each. If these are coordinates, pass spatial(coordinates)."
         )
     columns = trees.match_tips(source.columns, levels, source=f"the columns of {what}")
-    matrix = source.iloc[rows, columns].apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+    if set(source.dtypes) != {np.dtype(float)}:
+        source = source.apply(pd.to_numeric, errors="coerce")
+    matrix = source.to_numpy(float, na_value=np.nan).take(rows, 0).take(columns, 1)
     if not np.isfinite(matrix).all():
         row, other = np.argwhere(~np.isfinite(matrix))[0]
         raise InputError(f"The matrix for {column} has no number for {levels[row]} and {levels[other]}.")
@@ -223,7 +226,8 @@ def submatrix(source: pd.DataFrame, levels: Sequence[Any], column: str) -> Float
     if np.abs(matrix - matrix.T).max() > 1e-6 * size:
         raise InputError(f"The matrix for {column} is not symmetric, so it is not a covariance matrix.")
     matrix = (matrix + matrix.T) / 2
-    if np.linalg.eigvalsh(matrix)[0] < -1e-8 * size or not (np.diag(matrix) > 0).all():
+    lifted = matrix + np.diag(np.full(len(matrix), 1e-8 * size))
+    if lapack.dpotrf(lifted.T, overwrite_a=True, clean=False)[1] or not (np.diag(matrix) > 0).all():
         raise InputError(
             f"The matrix for {column} is not positive definite, so it is not a covariance matrix. "
             "Check that it holds covariances or correlations, not distances."

@@ -10,6 +10,7 @@ from corrteach.solvers.covariance.by_site import site_by_site
 from corrteach.solvers.covariance.correlated import CorrelatedRows, LatentProcess, Terms
 from corrteach.solvers.covariance.dense import MOST_POOLS, Dense, find_pools
 from corrteach.solvers.covariance.kronecker import kronecker_for
+from corrteach.solvers.covariance.pedigree import Rotated
 from corrteach.solvers.covariance.protocol import Covariance
 from corrteach.solvers.covariance.spectral import diagonalise, rotated_pagel
 from corrteach.solvers.covariance.tree import Contrasts, Nested
@@ -82,7 +83,8 @@ def choose_covariance(random: RandomTerms, residual: Residual, family: Family) -
     if sides := random.sides:
         return kronecker_for(general, *sides) or general
     many_trees = random.phylogeny and random.phylogeny.n_trees > 1
-    return (None if many_trees else diagonalise(general)) or general
+    shortcut = None if many_trees else diagonalise(general)
+    return shortcut or (None if random.phylogeny else Rotated.of(general)) or general
 
 
 def general_covariance(parameters: Parameters, phylogeny: Forks | None) -> Covariance:
