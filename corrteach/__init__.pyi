@@ -42,6 +42,7 @@ from .models.pooling import pool as pool
 from .sliders import Slider as Slider
 from .sliders import explore as explore
 from .trees import Tree as Tree
+from .trees import ancestral_states as ancestral_states
 from .trees import read_tree as read_tree
 from .trees import read_trees as read_trees
 from .trees import vcv as vcv

@@ -11,7 +11,7 @@ from corrteach.arguments import check_memory, listing, nearest_first
 from corrteach.design.build import build_design
 from corrteach.design.columns import as_table, column_keys, raw_column, row_name
 from corrteach.errors import InputError
-from corrteach.trees.names import tidy, tidy_all
+from corrteach.trees.names import tidy_all
 
 # Read as a name, one of these would make siblings of all the animals whose parents are not known.
 UNKNOWN_PARENT = frozenset(
@@ -72,8 +72,9 @@ def _names(table: pd.DataFrame, column: str) -> list[Any]:
     keys = column_keys(table)
     if str(column) not in keys:
         raise InputError(f"The table has no column {column!r}. It has: {nearest_first(str(column), keys)}.")
-    names = pd.Series(raw_column(table, keys[str(column)]).tolist()).convert_dtypes().tolist()
-    return [None if name is pd.NA or name != name or not tidy(name) else name for name in names]
+    names = pd.Series(raw_column(table, keys[str(column)]).tolist()).convert_dtypes().to_numpy(object)
+    names = ["" if name is pd.NA or name != name else name for name in names]
+    return [name if key else None for name, key in zip(names, tidy_all(names), strict=True)]
 
 
 def _parents(names: list[Any], labels: dict[str, Any]) -> list[int]:

@@ -204,11 +204,6 @@ def groupings(node: Node, available: Collection[str], dialect: Dialect) -> list[
             "for crossed groups write (1|g) + (1|h)."
         )
     related = column.value.endswith("__") and column.value not in available
-    if related and dialect != "phyr":
-        raise InputError(
-            f"The table has no column {column.value!r}. The ending __ is for pglmm; "
-            f"other models take (1|{column.value[:-2]}) with the tree in cov=."
-        )
     part = Part(column.value[:-2] if related else column.value, declared, related)
     if part.column not in available:
         raise no_such_column(part.column, available)

@@ -163,34 +163,41 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
     predictors, offset = Predictors(take(model.design.X, sets)), take(model.design.offset, sets)
     fitted = model.fixed_part(estimates.params, sets) + model.random_values(y, estimates, sets)
 
+    def newton(x: Floats, own: Ints, eta: Floats) -> tuple[Floats, Floats]:
+        """The step from η towards the mode of the coefficients and random effects, and the deviance there."""
+        family = model.family.take(sets).take(own).at(x[:, size:], y[own])
+        part, known = predictors.take(own), take(offset, own)
+        structure = model.covariance.take(sets).take(own) if model.is_mixed else None
+        score, weights = family.derivatives(eta, y[own])
+        score, weights = prior * score, np.where(np.abs(weights) < 1e-9, 1e-9, prior * weights)
+        for _ in range(2):
+            smoother = structure and structure.smoother(x[:, :size], weights)
+            smooth = smoother.smooth if smoother else np.zeros_like
+            solved = np.stack([weights * (v - smooth(weights * v)) for v in np.moveaxis(part.Q, -1, 0)], 1)
+            inverse, logdet = invert(solved @ part.Q)
+            logdet += smoother.logdet if smoother else 0
+            if not (bent := ~np.isfinite(logdet) & (weights < 0).any(1)).any():
+                break
+            weights[bent] = np.abs(weights[bent])  # far from the mode, Newton's step can lead downhill
+        z = eta - known + score / weights
+        fixed = part.linear(times(inverse, times(solved, z)))
+        random = smooth(weights * (z - fixed))
+        step = np.clip(known + fixed + random - eta, -1.5, 1.5)
+        moving, value = np.abs(step * (np.abs(weights) > 1e-7)).max(1) > 1e-9, np.full(len(x), np.inf)
+        if not moving.all():
+            llf = (prior * (family.kernel(eta + step, y[own]) + family.constants(y[own]))).sum(1)
+            value[~moving] = (dot(weights * (z - fixed - random), random) - 2 * llf + logdet)[~moving]
+        return step, value
+
     def deviance(x: Floats, live: Ints) -> Floats:
         flat, own = x.reshape(-1, x.shape[-1]), np.repeat(live, x.shape[1])
-        family = model.family.take(sets).take(own).at(flat[:, size:], y[own])
-        part, known, eta = predictors.take(own), take(offset, own), fitted[own]
-        structure = model.covariance.take(sets).take(own) if model.is_mixed else None
+        eta, values, left = fitted[own], np.empty(len(flat)), np.arange(len(flat))
         for _ in range(30):
-            score, weights = family.derivatives(eta, y[own])
-            score, weights = prior * score, np.where(np.abs(weights) < 1e-9, 1e-9, prior * weights)
-            for _ in range(2):
-                smoother = structure and structure.smoother(flat[:, :size], weights)
-                smooth = smoother.smooth if smoother else np.zeros_like
-                solved = np.stack(
-                    [weights * (v - smooth(weights * v)) for v in np.moveaxis(part.Q, -1, 0)], 1
-                )
-                inverse, logdet = invert(solved @ part.Q)
-                logdet += smoother.logdet if smoother else 0
-                if not (bent := ~np.isfinite(logdet) & (weights < 0).any(1)).any():
-                    break
-                weights[bent] = np.abs(weights[bent])  # far from the mode, Newton's step can lead downhill
-            z = eta - known + score / weights
-            fixed = part.linear(times(inverse, times(solved, z)))
-            random = smooth(weights * (z - fixed))
-            step = known + fixed + random - eta
-            eta = eta + np.clip(step, -1.5, 1.5)
-            if not np.nanmax(np.abs(step) * (np.abs(weights) > 1e-7), initial=0) > 1e-9:
+            step, values[left] = newton(flat[left], own[left], eta[left])
+            eta[left] += step
+            if not (left := left[np.isinf(values[left])]).size:
                 break
-        llf = (prior * (family.kernel(eta, y[own]) + family.constants(y[own]))).sum(1)
-        return (dot(weights * (z - fixed - random), random) - 2 * llf + logdet).reshape(x.shape[:2])
+        return values.reshape(x.shape[:2])
 
     def named(x: Floats, live: Ints) -> dict[str, Floats]:
         variances, correlations, own = model.describe(x[:, :size], np.ones(len(x))).values()

@@ -8,9 +8,10 @@ Other families and links go in the same places. The right-hand side is the linea
 
 from typing import Any
 
-from corrteach.arguments import check_flag, choose
+from corrteach.arguments import check_flag
 from corrteach.design import Design, build_design
 from corrteach.errors import InputError
+from corrteach.models.from_r import explains_arguments, family_name
 from corrteach.models.lm import lm
 from corrteach.models.parts.methods import Firth, Irls, JointNewton
 from corrteach.models.parts.model import Method, Model
@@ -24,11 +25,11 @@ from corrteach.models.parts.responses import (
     with_weights,
 )
 from corrteach.models.results import Fit, repeatable
-from corrteach.solvers.families import FAMILIES
 from corrteach.solvers.families.family import Family
 from corrteach.solvers.residuals.independent import Residual
 
 
+@explains_arguments
 @repeatable
 def glm(
     formula: str,
@@ -60,7 +61,7 @@ def glm(
     that each row is the mean of.
     """
 
-    name, firth = choose("family", family, FAMILIES), check_flag("firth", firth)
+    name, firth = family_name(family), check_flag("firth", firth)
     if name == "gaussian" and not firth and zeros is None:
         check_gaussian_link(link)
         return lm(formula, data, weights=weights)

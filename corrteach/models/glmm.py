@@ -11,6 +11,7 @@ from typing import Any
 
 from corrteach.arguments import choose
 from corrteach.errors import InputError
+from corrteach.models.from_r import explains_arguments, family_name
 from corrteach.models.gls import gls
 from corrteach.models.lmm import lmm
 from corrteach.models.parts.correlation import Correlation, columns_for, structured
@@ -20,12 +21,12 @@ from corrteach.models.parts.model import Model
 from corrteach.models.parts.random_effects import mixed_design
 from corrteach.models.parts.responses import check_gaussian_link, family_for, weighted, with_weights
 from corrteach.models.results import Fit, repeatable
-from corrteach.solvers.families import FAMILIES
 
 METHODS = {"laplace": Laplace(), "pql": Pql()}
 PQL_FAMILIES = ("binomial", "poisson")
 
 
+@explains_arguments
 @repeatable
 def glmm(
     formula: str,
@@ -49,7 +50,7 @@ def glmm(
     latent normal process to the linear predictor, whose variance is `variances["latent"]`.
     """
 
-    name, method = choose("family", family, FAMILIES), choose("method", method, METHODS)
+    name, method = family_name(family), choose("method", method, METHODS)
     if name == "gaussian" and method == "laplace" and zeros is None:
         check_gaussian_link(link)
         if correlation and "|" not in str(formula) and cov is None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from corrteach.arguments import check_flag, choose
+from corrteach.models.from_r import explains_arguments, family_name
 from corrteach.models.glmm import METHODS, check_mixed_family, checked_fit
 from corrteach.models.parts.community import Repulsion, community_design
 from corrteach.models.parts.estimates import Estimates
@@ -21,7 +22,6 @@ from corrteach.models.parts.methods import NormalLikelihood
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.responses import check_spare_rows, family_for
 from corrteach.models.results import Fit, repeatable
-from corrteach.solvers.families import FAMILIES
 from corrteach.solvers.likelihood.gaussian import GaussianFit, Likelihood
 from corrteach.solvers.linalg import Sets
 from corrteach.solvers.parameters import Sphere
@@ -31,6 +31,7 @@ from corrteach.solvers.residuals.independent import Residual
 SMOOTHER_FLOOR = 1e-5
 
 
+@explains_arguments
 @repeatable
 def pglmm(
     formula: str,
@@ -61,7 +62,7 @@ def pglmm(
     `unmatched="drop"` leaves out species that the tree lacks. One column may have `spatial(coords)` or
     `ou(tree)`, whose parameter is then estimated too; that takes about twenty fits.
     """
-    name, method = choose("family", family, FAMILIES), choose("method", method, METHODS)
+    name, method = family_name(family), choose("method", method, METHODS)
 
     design, random, notes = community_design(formula, data, cov, repulsion, unmatched)
     if name != "gaussian":

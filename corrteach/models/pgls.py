@@ -17,6 +17,7 @@ import numpy as np
 from corrteach.arguments import check_flag, choose
 from corrteach.design import Design, as_table, with_column
 from corrteach.errors import InputError
+from corrteach.models.from_r import explains_arguments
 from corrteach.models.parts.methods import NormalLikelihood
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.random_effects import NO_RANDOM_EFFECTS
@@ -31,6 +32,7 @@ from corrteach.solvers.residuals.evolved import MeasurementErrors, OrnsteinUhlen
 PROCESSES = {"lambda": Pagel(), "BM": Process(), "OU": OrnsteinUhlenbeck()}
 
 
+@explains_arguments
 def pgls(
     formula: str,
     data: Any,

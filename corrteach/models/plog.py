@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from corrteach.errors import InputError
+from corrteach.models.from_r import explains_arguments
 from corrteach.models.parts.methods import TwoStateLikelihood
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.random_effects import NO_RANDOM_EFFECTS
@@ -22,6 +23,7 @@ from corrteach.solvers.families.family import LOGIT
 from corrteach.solvers.residuals.evolved import Switching
 
 
+@explains_arguments
 def plog(
     formula: str, data: Any, tree: Any, species: str | None = None, *, unmatched: str = "refuse"
 ) -> Fit | Pooled:

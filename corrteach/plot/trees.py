@@ -24,8 +24,8 @@ from corrteach.errors import InputError
 from corrteach.plot.matrices import BELOW, POSITIVE, colour_bar, covariance
 from corrteach.plot.output import figure
 from corrteach.plot.palette import CYCLE, DATA, NULL
-from corrteach.trees import Paths, Tree, ancestral_states, as_tree, match_tips, shared_paths
-from corrteach.trees.evolution import tip_values
+from corrteach.trees import Paths, Tree, as_tree, match_tips, shared_paths
+from corrteach.trees.evolution import brownian_nodes, tip_values
 
 TRAIT_SHADES = matplotlib.colormaps["viridis"]
 MOST_LABELLED = 40
@@ -144,7 +144,7 @@ def node_rows(tree: Tree) -> Floats:
 
 def node_values(tree: Tree, trait: ArrayLike | Paths) -> Floats:
     if not isinstance(trait, Paths):
-        return ancestral_states(tree, trait)
+        return brownian_nodes(tree, trait)[0]
     if trait.tree.tips != tree.tips or not np.array_equal(trait.tree.parent, tree.parent):
         raise InputError("These paths were simulated on another tree. Draw them on their own, paths.tree.")
     return trait.at_nodes

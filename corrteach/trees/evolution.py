@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 
-from corrteach.arguments import check_count, check_memory, check_number, generator
+from corrteach.arguments import check_count, check_memory, check_number, checked_level, generator
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
 from corrteach.trees.names import align_tips, match_tips
@@ -103,15 +105,38 @@ def simulate_paths(
     return Paths(tree, (tree.depth[above] + elapsed).T, root + sd * walk.T, root + sd * at_nodes)
 
 
-def ancestral_states(tree: Tree, trait: ArrayLike) -> Floats:
-    """A value for every node: the tips' own, and their ancestors' most likely ones under Brownian motion.
+def ancestral_states(tree: Tree, trait: ArrayLike, *, level: float = 0.95) -> pd.DataFrame:
+    """Each ancestor's `estimate` under Brownian motion, with its `se` and limits, from the root outwards.
 
-    `trait` is a Series or dictionary by tip name, or an array in the order of `tree.tips`.
+    `trait` is a Series or dictionary by tip name, or an array in the order of `tree.tips`. An ancestor is
+    named after two tips whose last common ancestor it is. `tips` counts its descendants, `depth` is its
+    distance from the root, and `node` its number in the tree. The rate is estimated by REML, and the limits
+    use t on n − 1 degrees of freedom.
     """
     tree = as_tree(tree)
+    value, variance = brownian_nodes(tree, trait)
+    rate = np.sum((value[:-1] - value[tree.parent[:-1]]) ** 2 / _positive_lengths(tree)[:-1]) / (
+        tree.n_tips - 1
+    )
+    nodes = np.array([node for node in range(tree.n_tips, tree.n_nodes) if len(tree.children[node]) > 1])
+    nodes = nodes[np.lexsort((-tree.clade_size[nodes], tree.clade_start[nodes]))]
+    first, size, tips = (
+        tree.clade_start[nodes],
+        tree.clade_size[nodes],
+        np.array(tree.tips)[tree.drawing_order],
+    )
+    estimate, se = value[nodes], np.sqrt(rate * variance[nodes])
+    reach = special.stdtrit(tree.n_tips - 1, (1 + checked_level(level)) / 2) * se
+    names = pd.Index(map("{} + {}".format, tips[first], tips[first + size - 1]), name="ancestor of")
+    columns = {"estimate": estimate, "se": se, "lower": estimate - reach, "upper": estimate + reach}
+    return pd.DataFrame(columns | {"tips": size, "depth": tree.depth[nodes], "node": nodes}, names)
+
+
+def brownian_nodes(tree: Tree, trait: ArrayLike) -> tuple[Floats, Floats]:
+    """Every node's most likely value, tips included, and its variance given the tips if the rate is 1."""
     check_branch_lengths(tree)
     value = tip_values(tree, trait).tolist() + [0.0] * (tree.n_nodes - tree.n_tips)
-    length = np.maximum(tree.length, NEGLIGIBLE * (tree.height or 1.0)).tolist()
+    length = _positive_lengths(tree).tolist()
     # Going up, each node gets the estimate from its own descendants, and that estimate's variance.
     variance = [0.0] * tree.n_nodes
     for node in range(tree.n_tips, tree.n_nodes):
@@ -121,7 +146,12 @@ def ancestral_states(tree: Tree, trait: ArrayLike) -> Floats:
     for node in range(tree.n_nodes - 2, tree.n_tips - 1, -1):
         pull = variance[node] / (variance[node] + length[node])
         value[node] += pull * (value[tree.parent[node]] - value[node])
-    return np.array(value)
+        variance[node] = pull * length[node] + pull**2 * variance[tree.parent[node]]
+    return np.array(value), np.array(variance)
+
+
+def _positive_lengths(tree: Tree) -> Floats:
+    return np.maximum(tree.length, NEGLIGIBLE * (tree.height or 1.0))
 
 
 def tip_values(tree: Tree, trait: object) -> Floats:

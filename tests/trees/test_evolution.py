@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from corrteach import InputError, Tree, vcv
-from corrteach.trees import ancestral_states, simulate_paths, simulate_traits
+from corrteach.trees import ancestral_states, simulate_paths, simulate_traits, yule_tree
 
 TREE = Tree.from_newick("((A:1,B:2):2,(C:2,(D:0.5,E:3,F:1):1.5):1);")
 OTHER = Tree.from_newick("(((F:1,A:1):1,(C:1,D:1):1):3,(B:1,E:2):1);")
@@ -50,10 +50,25 @@ def test_points_along_a_path_follow_the_ou_process():
 
 def test_ancestors_minimise_the_weighted_squared_changes():
     trait = pd.Series([6, 1, 4, 2, 8, 3.0], index=list("fedcba"))
-    value = ancestral_states(TREE, trait)
-    np.testing.assert_array_equal(value[:6], trait.to_numpy()[::-1])
+    value = np.r_[trait[::-1], ancestral_states(TREE, trait).sort_values("node").estimate]
     slope = (value[:-1] - value[TREE.parent[:-1]]) / TREE.length[:-1]
     np.testing.assert_allclose(np.bincount(TREE.parent[:-1], slope)[6:], np.append(slope[6:], 0), atol=1e-12)
+
+
+def test_ancestors_have_names_and_the_errors_of_kriging():
+    tree = yule_tree(12, seed=1)
+    trait, shared = simulate_traits(tree, 1, seed=2)[0], vcv(tree)
+    precision, ancestors = np.linalg.inv(shared), ancestral_states(tree, trait, level=0.9)
+    centred = trait - precision.sum(0) @ trait / precision.sum()
+    assert ancestors.index.is_unique and ancestors.tips.iloc[0] == 12
+    for name, row in ancestors.iterrows():
+        first, last = name.split(" + ")
+        assert shared.loc[first, last] == pytest.approx(row.depth)
+        with_tips = np.minimum(shared[first], row.depth)
+        weights = precision @ with_tips
+        variance = row.depth - weights @ with_tips + (1 - weights.sum()) ** 2 / precision.sum()
+        assert row.se**2 == pytest.approx(variance * (centred @ precision @ centred) / 11)
+        assert row.upper - row.estimate == pytest.approx(1.795885 * row.se)
 
 
 @pytest.mark.parametrize(

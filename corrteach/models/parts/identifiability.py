@@ -43,6 +43,11 @@ def _check_counts(model: Model, residual: str | None) -> None:
     for term, effect in zip(design.random, model.random.effects, strict=True):
         written = _written(term)
         if residual and not effect.related and len(term.levels) * len(term.names) >= rows:
+            if term.group in model.random.related:
+                raise InputError(
+                    f"{term.group}__ brings an independent term as well, which takes repeated records to "
+                    f"tell from {residual}. With one row for each {term.group}, write {written} alone."
+                )
             raise InputError(
                 f"{written} has {len(term.levels) * len(term.names):,} random effects for {rows:,} rows, "
                 f"so it cannot be told from {residual}. Each group needs more rows; or drop the term."

@@ -50,8 +50,12 @@ class RandomEffects:
         return bool(self.terms)
 
     def relation(self, term: RandomTerm, part: Grouping) -> Relatives | None:
-        """How one column of a term's group is related. As in lme4, only where it is the whole group."""
-        return self.related.get(part.column) if len(term.parts) == 1 else None
+        """How one column of a term's group is related. As in lme4, only where it is the whole group.
+
+        Beside `(1|g__)`, as in `pglmm`, `(1|g)` is for the same levels taken as independent.
+        """
+        marked = any(one.related and one.column == part.column for other in self.terms for one in other.parts)
+        return self.related.get(part.column) if len(term.parts) == 1 and part.related == marked else None
 
     @cached_property
     def relatives(self) -> list[list[Relatives | None]]:
@@ -290,6 +294,15 @@ def mixed_design(
         raise InputError(
             f"cov= applies to terms such as (1|{alone[0]}), and the formula has none for {alone[0]}."
         )
+    for term in design.random:
+        for column in (part.column for part in term.parts if part.related):
+            if len(term.parts) > 1:
+                raise InputError(f"The ending __ in {term.group} is for pglmm. Here it can only stand alone.")
+            if column not in (cov or {}):
+                raise InputError(
+                    f"{column}__ says that the levels of {column} are related, but not how. Give their tree, "
+                    f'pedigree or labelled matrix: cov={{"{column}": ...}}.'
+                )
     names = [source.parameter for source in (cov or {}).values() if isinstance(source, Kernel)]
     related = {
         column: relatives(source, levels[column], column, shared_name=len(set(names)) < len(names))

@@ -20,7 +20,7 @@ from corrteach.errors import InputError
 from corrteach.models.parts.correlation import Correlation
 from corrteach.models.parts.kernels import Kernel
 from corrteach.solvers.parameters import Decay
-from corrteach.trees.names import tidy
+from corrteach.trees.names import tidy_all
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +165,7 @@ def _spelt_one_way(table: pd.DataFrame, column: str, source: Any) -> pd.DataFram
     if list(table.columns).count(column) != 1:
         return table
     names = read_labels(table[column].array, column)
-    keys = [tidy(name).casefold() for name in names.levels.tolist()]
+    keys = [name.casefold() for name in tidy_all(names.levels.tolist())]
     if len(set(keys)) == len(keys):
         return table
     # The source may itself have names that differ only in case, and those stay apart.

@@ -14,7 +14,7 @@ from scipy import special
 
 from corrteach.arrays import Flags, Floats
 from corrteach.design import Design
-from corrteach.solvers.linalg import Sets
+from corrteach.solvers.linalg import Sets, dot
 from corrteach.solvers.parameters import Parameter, StandardDeviation
 
 OWN_STEP = 1e-3  # of those differences
@@ -219,6 +219,15 @@ class Family(ABC):
         """Each data set's log-likelihood, and each row's score and weight, at several offsets from x."""
         family = self.at(x + offsets[:, None], y)
         return family.kernel(eta, y).sum(-1) + family.constant(y), *family.derivatives(eta, y)
+
+    def own_slopes(
+        self, x: Floats, eta: Floats, y: Floats, by_weight: Floats, by_score: Floats, count: int | None = None
+    ) -> Floats:
+        """The slopes of Σ(by_weight·weight + by_score·score − 2ℓ) on the first `count` of x, where it is."""
+        steps = OWN_STEP * np.eye(x.shape[1])[:count]
+        llf, scores, weights = self.around(x, eta, y, np.r_[steps, -steps])
+        above, below = np.split(dot(by_weight, weights) + dot(by_score, scores) - 2 * llf, 2)
+        return (above - below).T / (2 * OWN_STEP)
 
     def boundary_note(self, theta: Mapping[str, Floats]) -> str | None:
         """What it means, if one fit has its own parameters at the end of their range."""

@@ -18,7 +18,7 @@ from corrteach.design import Design
 from corrteach.solvers.families.counts import Poisson
 from corrteach.solvers.families.family import LOG, WITH_ZEROS, Family
 from corrteach.solvers.fixed_effects import Predictors, orthogonalise
-from corrteach.solvers.linalg import Sets, take
+from corrteach.solvers.linalg import Sets, take, times
 from corrteach.solvers.parameters import LogOdds, Parameter
 
 
@@ -143,9 +143,7 @@ class ZeroInflated(Family):
         return (y == 0) | self.base.allows(y)
 
     def kernel(self, eta: Floats, y: Floats) -> Floats:
-        kernel = self.base.kernel(eta, self._for_base(y))
-        either = self._odds if self._is_hurdle else self._odds + np.exp(np.minimum(kernel, 0))
-        return np.where(y == 0, np.log(either), kernel) - np.log1p(self._odds)
+        return self._mixed_kernel(self.base.kernel(eta, self._for_base(y)), y)
 
     def constants(self, y: Floats) -> Floats:
         return self.base.constants(self._for_base(y)) * (y != 0)
@@ -154,13 +152,43 @@ class ZeroInflated(Family):
         return super().constant(y) if self._is_hurdle else self.base.constant(y)
 
     def derivatives(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
-        (score, weight), r = self.base.derivatives(eta, self._for_base(y)), self._from_base(eta, y)
-        return r * score, r * (weight - (1 - r) * score**2)
+        return _mixed_derivatives(*self._of_base(eta, y))
 
     def weight_slope(self, eta: Floats, y: Floats, score: Floats, weight: Floats) -> Floats:
-        (score, weight), r = self.base.derivatives(eta, self._for_base(y)), self._from_base(eta, y)
+        score, weight, r = self._of_base(eta, y)
         slope = self.base.weight_slope(eta, self._for_base(y), score, weight)
         return r * (slope + (1 - r) * score * (3 * weight - (1 - 2 * r) * score**2))
+
+    def around(self, x: Floats, eta: Floats, y: Floats, offsets: Floats) -> tuple[Floats, ...]:
+        """The base and the odds are each worked out once, for all the offsets that leave them alone."""
+        first, of_base, of_zeros, points = len(self.base.parameters), {}, {}, []
+        for offset in offsets:
+            here, key = self.at(x + offset, y), offset[:first].tobytes()
+            if key not in of_base:
+                terms = (
+                    here.base.kernel(eta, self._for_base(y)),
+                    *here.base.derivatives(eta, self._for_base(y)),
+                )
+                of_base[key] = here.constant(y), *terms
+            (constant, kernel, score, weight), here = (
+                of_base[key],
+                of_zeros.setdefault(offset[first:].tobytes(), here),
+            )
+            llf = here._mixed_kernel(kernel, y).sum(1) + constant
+            points.append((llf, *_mixed_derivatives(score, weight, here._from_base(kernel, y))))
+        return tuple(map(np.array, zip(*points, strict=True)))
+
+    def own_slopes(
+        self, x: Floats, eta: Floats, y: Floats, by_weight: Floats, by_score: Floats, count: int | None = None
+    ) -> Floats:
+        """Those on γ are exact: as logit π grows, r falls by r(1 − r)."""
+        first, (score, weight, r) = len(self.base.parameters), self._of_base(eta, y)
+        by_r = by_weight * (weight - (1 - 2 * r) * score**2) + by_score * score
+        slopes = times(self.Z.mT, 2 * (r - 1 / (1 + self._odds)) - r * (1 - r) * by_r)
+        slopes = (
+            np.nan_to_num(slopes * 2 / np.tanh(x[:, first:])) if self._is_constant else slopes @ self.back
+        )
+        return np.c_[super().own_slopes(x, eta, y, by_weight, by_score, first), slopes] if first else slopes
 
     def mean(self, eta: Floats) -> Floats:
         return self.base.mean(eta) / (1 + self._odds)
@@ -171,8 +199,8 @@ class ZeroInflated(Family):
     def expected_weight(self, eta: Floats) -> Floats:
         lost = 0.0  # by not knowing which zeros are extra
         if not self._is_hurdle:
-            zero = np.zeros(1)
-            lost = self._odds * self._from_base(eta, zero) * self.base.derivatives(eta, zero)[0] ** 2
+            score, _, r = self._of_base(eta, np.zeros(1))
+            lost = self._odds * r * score**2
         return (self.base.expected_weight(eta) - lost) / (1 + self._odds)
 
     def start(self, y: Floats) -> Floats:
@@ -203,7 +231,24 @@ class ZeroInflated(Family):
         """With any value in place of zeros that the base cannot take. They then count for nothing."""
         return np.where(y == 0, 0.5, y) if self._is_hurdle else y
 
-    def _from_base(self, eta: Floats, y: Floats) -> Floats:
-        """r. The kernel of a count of zero is its whole log-probability."""
-        chance = 0.0 if self._is_hurdle else np.exp(self.base.kernel(eta, np.zeros(1)))
-        return np.where(y == 0, chance / (self._odds + chance), 1.0)
+    def _of_base(self, eta: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
+        """The base's score and weight, and r."""
+        kernel = eta if self._is_hurdle else self.base.kernel(eta, np.zeros(1))
+        return *self.base.derivatives(eta, self._for_base(y)), self._from_base(kernel, y)
+
+    def _chance(self, kernel: Floats, y: Floats) -> Floats:
+        """f in the rows that are zero, where a count's kernel is its whole log-probability; 1 elsewhere."""
+        return 1.0 * (y != 0) if self._is_hurdle else np.exp(kernel * (y == 0))
+
+    def _from_base(self, kernel: Floats, y: Floats) -> Floats:
+        chance = self._chance(kernel, y)
+        return chance / (chance + self._odds * (y == 0))
+
+    def _mixed_kernel(self, kernel: Floats, y: Floats) -> Floats:
+        return kernel * (y != 0) + np.log(
+            (self._chance(kernel, y) + self._odds * (y == 0)) / (1 + self._odds)
+        )
+
+
+def _mixed_derivatives(score: Floats, weight: Floats, r: Floats) -> tuple[Floats, Floats]:
+    return r * score, r * (weight - (1 - r) * score**2)

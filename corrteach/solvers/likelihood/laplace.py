@@ -23,12 +23,11 @@ import numpy as np
 
 from corrteach.arrays import Flags, Floats, Ints
 from corrteach.solvers.covariance.protocol import Covariance, Smoother
-from corrteach.solvers.families.family import INVERSE, OWN_STEP, Family
+from corrteach.solvers.families.family import INVERSE, Family
 from corrteach.solvers.fixed_effects import Predictors
 from corrteach.solvers.likelihood.glm import GlmFit, fit_glm, fit_jointly, leading_covariance
 from corrteach.solvers.linalg import diagonal, dot, take
 from corrteach.solvers.parameters import SD, Parameters
-from corrteach.solvers.search.differences import central
 from corrteach.solvers.search.multistart import ON_EDGE, ROUGH, Starts, multistart, other_sides
 from corrteach.solvers.search.optimise import Minimum, minimise
 
@@ -159,10 +158,8 @@ class Approximation:
         left = self.score - (self._pull - self.weights * drift)  # a + 2q
         slopes = [-self.problem.predictors.collect(self.score + left), self.smoother.slopes(left, self.score)]
         if count := len(self.family.parameters):
-            own, offsets = self.x[:, -count:], central(count, False, OWN_STEP).offsets[1 : 1 + 2 * count]
-            llf, scores, nearby = self.family.around(own, self.eta, self.problem.y, offsets)
-            above, below = np.split(dot(self._variances, nearby) + dot(drift, scores) - 2 * llf, 2)
-            slopes.append((above - below).T / (2 * OWN_STEP))
+            own = self.x[:, -count:]
+            slopes.append(self.family.own_slopes(own, self.eta, self.problem.y, self._variances, drift))
         return np.concatenate(slopes, 1)
 
     def mode_at(self, x: Floats) -> Floats:
