@@ -118,6 +118,10 @@ class LogOdds(Parameter):
     def coordinate(self, value: Floats) -> Floats:
         return SD.coordinate(np.exp(self.sign * value / 2))
 
+    def derivatives(self, x: Floats) -> tuple[Floats, Floats]:
+        """The value's first and second, which stay finite at zero."""
+        return 2 * self.sign / np.tanh(x + 1e-100), -2 * self.sign / SD.variance(x + 1e-100)
+
     def edge(self, x: Floats) -> Floats:
         return np.zeros(x.shape)
 

@@ -87,6 +87,13 @@ class Effect:
             cells = mixed.reshape(by_member.shape).mT
         return cells.reshape(sets, -1)
 
+    def times_covariance(self, by_level: Floats, factor: Floats) -> Floats:
+        """Cov(u)·v. One matrix is used as it is, since its root takes longer than many a fit."""
+        if len(self.related) == 1 and self.n_columns == 1:
+            mixed = by_level.reshape(-1, self.n_members) @ self.related[0].matrix
+            return mixed.reshape(by_level.shape) * factor[:, 0] ** 2
+        return self.colour(self.colour(by_level, factor, transposed=True), factor)
+
 
 def owner_of(inner: Ints, outer: Ints) -> Ints:
     """For each inner group, the outer group of one of its rows."""

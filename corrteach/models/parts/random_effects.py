@@ -228,7 +228,7 @@ class RandomEffects:
         effect = self.effects[j]
         pull = effect.Z.take(sets).collect(score)
         if not (effect.related and self.phylogeny):
-            return effect.colour(effect.colour(pull, factor, transposed=True), factor)
+            return effect.times_covariance(pull, factor)
         forks = self.phylogeny.take(sets)
         sd = np.sqrt(forks.heights)
         return (forks.shared_paths(pull.T / sd) / sd).T * factor[:, 0] ** 2

@@ -19,6 +19,7 @@ from corrteach.design.columns import as_table, read_labels
 from corrteach.errors import InputError
 from corrteach.models.parts.correlation import Correlation
 from corrteach.models.parts.kernels import Kernel
+from corrteach.solvers.linalg import diagonal
 from corrteach.solvers.parameters import Decay
 from corrteach.trees.names import tidy_all
 
@@ -222,11 +223,12 @@ def submatrix(source: pd.DataFrame, levels: Sequence[Any], column: str) -> Float
     if not np.isfinite(matrix).all():
         row, other = np.argwhere(~np.isfinite(matrix))[0]
         raise InputError(f"The matrix for {column} has no number for {levels[row]} and {levels[other]}.")
-    size = np.abs(matrix).max()
-    if np.abs(matrix - matrix.T).max() > 1e-6 * size:
+    size = np.abs(matrix.diagonal()).max()
+    if (matrix - matrix.T).max() > 1e-6 * size:
         raise InputError(f"The matrix for {column} is not symmetric, so it is not a covariance matrix.")
     matrix = (matrix + matrix.T) / 2
-    lifted = matrix + np.diag(np.full(len(matrix), 1e-8 * size))
+    lifted = matrix.copy()
+    diagonal(lifted)[...] += 1e-8 * size
     if lapack.dpotrf(lifted.T, overwrite_a=True, clean=False)[1] or not (np.diag(matrix) > 0).all():
         raise InputError(
             f"The matrix for {column} is not positive definite, so it is not a covariance matrix. "

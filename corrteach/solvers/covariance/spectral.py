@@ -95,8 +95,7 @@ def _commute(effects: Sequence[Effect]) -> bool:
     unit = np.ones((1, 1, 1))
 
     def apply(effect: Effect, vectors: Floats) -> Floats:
-        white = effect.colour(effect.Z.collect(vectors), unit, transposed=True)
-        return effect.Z.spread(effect.colour(white, unit))
+        return effect.Z.spread(effect.times_covariance(effect.Z.collect(vectors), unit))
 
     probe = patternless(len(effects[0].groups))[None]
     once = np.concatenate([apply(effect, probe) for effect in effects])

@@ -16,6 +16,7 @@ from corrteach.arrays import Flags, Floats
 from corrteach.design import Design
 from corrteach.solvers.linalg import Sets, dot
 from corrteach.solvers.parameters import Parameter, StandardDeviation
+from corrteach.solvers.search.differences import central
 
 OWN_STEP = 1e-3  # of those differences
 WITH_ZEROS = "density with probabilities for exact zeros"
@@ -220,11 +221,18 @@ class Family(ABC):
         family = self.at(x + offsets[:, None], y)
         return family.kernel(eta, y).sum(-1) + family.constant(y), *family.derivatives(eta, y)
 
-    def own_slopes(
-        self, x: Floats, eta: Floats, y: Floats, by_weight: Floats, by_score: Floats, count: int | None = None
-    ) -> Floats:
-        """The slopes of Σ(by_weight·weight + by_score·score − 2ℓ) on the first `count` of x, where it is."""
-        steps = OWN_STEP * np.eye(x.shape[1])[:count]
+    def own_derivatives(self, x: Floats, eta: Floats, y: Floats) -> tuple[Floats, ...]:
+        """The log-likelihood, score and weight at x; and on x, its gradient, its Hessian, and each row's
+        slopes of the score (parameters, sets, rows)."""
+        count = x.shape[1]
+        stencil = central(count, True, OWN_STEP)
+        llf, scores, weights = self.around(x, eta, y, stencil.offsets)
+        mixed = (scores[1 : 1 + count] - scores[1 + count : 1 + 2 * count]) / (2 * OWN_STEP)
+        return llf[0], scores[0], weights[0], *stencil.derivatives(llf.T), mixed
+
+    def own_slopes(self, x: Floats, eta: Floats, y: Floats, by_weight: Floats, by_score: Floats) -> Floats:
+        """The slopes on x of Σ(by_weight·weight + by_score·score − 2ℓ), for the family `at` x."""
+        steps = OWN_STEP * np.eye(x.shape[1])
         llf, scores, weights = self.around(x, eta, y, np.r_[steps, -steps])
         above, below = np.split(dot(by_weight, weights) + dot(by_score, scores) - 2 * llf, 2)
         return (above - below).T / (2 * OWN_STEP)

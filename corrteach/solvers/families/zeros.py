@@ -16,9 +16,9 @@ from scipy import special
 from corrteach.arrays import Flags, Floats
 from corrteach.design import Design
 from corrteach.solvers.families.counts import Poisson
-from corrteach.solvers.families.family import LOG, WITH_ZEROS, Family
+from corrteach.solvers.families.family import LOG, OWN_STEP, WITH_ZEROS, Family
 from corrteach.solvers.fixed_effects import Predictors, orthogonalise
-from corrteach.solvers.linalg import Sets, take, times
+from corrteach.solvers.linalg import Sets, dot, take, times
 from corrteach.solvers.parameters import LogOdds, Parameter
 
 
@@ -152,43 +152,46 @@ class ZeroInflated(Family):
         return super().constant(y) if self._is_hurdle else self.base.constant(y)
 
     def derivatives(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
-        return _mixed_derivatives(*self._of_base(eta, y))
+        _, score, weight, r, rest = self._of_base(eta, y)
+        return r * score, r * (weight - rest * score**2)
 
     def weight_slope(self, eta: Floats, y: Floats, score: Floats, weight: Floats) -> Floats:
-        score, weight, r = self._of_base(eta, y)
+        _, score, weight, r, rest = self._of_base(eta, y)
         slope = self.base.weight_slope(eta, self._for_base(y), score, weight)
-        return r * (slope + (1 - r) * score * (3 * weight - (1 - 2 * r) * score**2))
+        return r * (slope + rest * score * (3 * weight - (rest - r) * score**2))
 
-    def around(self, x: Floats, eta: Floats, y: Floats, offsets: Floats) -> tuple[Floats, ...]:
-        """The base and the odds are each worked out once, for all the offsets that leave them alone."""
-        first, of_base, of_zeros, points = len(self.base.parameters), {}, {}, []
-        for offset in offsets:
-            here, key = self.at(x + offset, y), offset[:first].tobytes()
-            if key not in of_base:
-                terms = (
-                    here.base.kernel(eta, self._for_base(y)),
-                    *here.base.derivatives(eta, self._for_base(y)),
-                )
-                of_base[key] = here.constant(y), *terms
-            (constant, kernel, score, weight), here = (
-                of_base[key],
-                of_zeros.setdefault(offset[first:].tobytes(), here),
-            )
-            llf = here._mixed_kernel(kernel, y).sum(1) + constant
-            points.append((llf, *_mixed_derivatives(score, weight, here._from_base(kernel, y))))
-        return tuple(map(np.array, zip(*points, strict=True)))
+    # Differences would cost the square of γ's length. But r rises by u = r(1 − r) for each unit of the base's
+    # kernel, and falls by u for each of logit π, so only the base's one parameter needs them.
 
-    def own_slopes(
-        self, x: Floats, eta: Floats, y: Floats, by_weight: Floats, by_score: Floats, count: int | None = None
-    ) -> Floats:
-        """Those on γ are exact: as logit π grows, r falls by r(1 − r)."""
-        first, (score, weight, r) = len(self.base.parameters), self._of_base(eta, y)
-        by_r = by_weight * (weight - (1 - 2 * r) * score**2) + by_score * score
-        slopes = times(self.Z.mT, 2 * (r - 1 / (1 + self._odds)) - r * (1 - r) * by_r)
-        slopes = (
-            np.nan_to_num(slopes * 2 / np.tanh(x[:, first:])) if self._is_constant else slopes @ self.back
-        )
-        return np.c_[super().own_slopes(x, eta, y, by_weight, by_score, first), slopes] if first else slopes
+    def own_derivatives(self, x: Floats, eta: Floats, y: Floats) -> tuple[Floats, ...]:
+        here, first, (columns, bend) = self.at(x, y), len(self.base.parameters), self._on_logit(x)
+        kernel, score, weight, r, rest = here._of_base(eta, y)
+        extra, u, constant = here._odds / (1 + here._odds), r * rest, here.constant(y)
+        slopes, bends, mixed = np.empty(x.shape), np.empty((*x.shape, x.shape[1])), []
+        slopes[:, first:] = times(columns.mT, rest - extra)
+        bends[:, first:, first:] = (columns.mT * (u - extra * (1 - extra))[:, None]) @ columns
+        bends[:, -1, -1] += bend * (rest - extra).sum(1)
+        if first:
+            kernels, scores, _, constants = self._near(x, eta, y)
+            by_own = _slope(kernels)
+            slopes[:, 0] = dot(r, by_own) + _slope(constants)
+            curvature = dot(r, kernels.sum(0) - 2 * kernel) + constants.sum(0) - 2 * constant
+            bends[:, 0, 0] = curvature / OWN_STEP**2 + dot(u, by_own**2)
+            bends[:, 0, 1:] = bends[:, 1:, 0] = -times(columns.mT, u * by_own)
+            mixed = [r * _slope(scores) + u * score * by_own]
+        mixed += [-u * score * column for column in np.moveaxis(columns, -1, 0)]
+        llf = here._mixed_kernel(kernel, y).sum(1) + constant
+        return llf, r * score, r * (weight - rest * score**2), slopes, bends, np.array(mixed)
+
+    def own_slopes(self, x: Floats, eta: Floats, y: Floats, by_weight: Floats, by_score: Floats) -> Floats:
+        _, score, weight, r, rest = self._of_base(eta, y)
+        through_r = r * rest * (by_weight * (weight - (rest - r) * score**2) + by_score * score)
+        slopes = times(self._on_logit(x)[0].mT, 2 * (self._odds / (1 + self._odds) - rest) - through_r)
+        if not self.base.parameters:
+            return slopes
+        kernels, scores, weights, constants = self._near(x, eta, y)
+        total = dot(through_r - 2 * r, kernels) + dot(r * by_weight, weights) - 2 * constants
+        return np.c_[_slope(total + dot(r * (by_score - 2 * rest * score * by_weight), scores)), slopes]
 
     def mean(self, eta: Floats) -> Floats:
         return self.base.mean(eta) / (1 + self._odds)
@@ -199,7 +202,7 @@ class ZeroInflated(Family):
     def expected_weight(self, eta: Floats) -> Floats:
         lost = 0.0  # by not knowing which zeros are extra
         if not self._is_hurdle:
-            score, _, r = self._of_base(eta, np.zeros(1))
+            _, score, _, r, _ = self._of_base(eta, np.zeros(1))
             lost = self._odds * r * score**2
         return (self.base.expected_weight(eta) - lost) / (1 + self._odds)
 
@@ -231,24 +234,36 @@ class ZeroInflated(Family):
         """With any value in place of zeros that the base cannot take. They then count for nothing."""
         return np.where(y == 0, 0.5, y) if self._is_hurdle else y
 
-    def _of_base(self, eta: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
-        """The base's score and weight, and r."""
-        kernel = eta if self._is_hurdle else self.base.kernel(eta, np.zeros(1))
-        return *self.base.derivatives(eta, self._for_base(y)), self._from_base(kernel, y)
+    def _of_base(self, eta: Floats, y: Floats) -> tuple[Floats, ...]:
+        """The base's kernel, score and weight; r, and 1 − r with all its digits."""
+        kernel, odds = self.base.kernel(eta, self._for_base(y)), self._odds * (y == 0)
+        chance = self._chance(kernel, y)
+        either = chance + odds
+        return kernel, *self.base.derivatives(eta, self._for_base(y)), chance / either, odds / either
 
     def _chance(self, kernel: Floats, y: Floats) -> Floats:
         """f in the rows that are zero, where a count's kernel is its whole log-probability; 1 elsewhere."""
         return 1.0 * (y != 0) if self._is_hurdle else np.exp(kernel * (y == 0))
 
-    def _from_base(self, kernel: Floats, y: Floats) -> Floats:
-        chance = self._chance(kernel, y)
-        return chance / (chance + self._odds * (y == 0))
-
     def _mixed_kernel(self, kernel: Floats, y: Floats) -> Floats:
-        return kernel * (y != 0) + np.log(
-            (self._chance(kernel, y) + self._odds * (y == 0)) / (1 + self._odds)
+        either = self._chance(kernel, y) + self._odds * (y == 0)
+        return kernel * (y != 0) + np.log(either / (1 + self._odds))
+
+    def _near(self, x: Floats, eta: Floats, y: Floats) -> tuple[Floats, ...]:
+        """The base's kernel, score, weight and constant, a step above and a step below its parameter."""
+        base, given = (
+            self.base.at(x[:, :1] + np.reshape([OWN_STEP, -OWN_STEP], (2, 1, 1)), y),
+            self._for_base(y),
         )
+        return base.kernel(eta, given), *base.derivatives(eta, given), replace(self, base=base).constant(y)
+
+    def _on_logit(self, x: Floats) -> tuple[Floats, Floats | float]:
+        """The slopes of logit π on γ's coordinates, and for a lone intercept its second derivative."""
+        if not self._is_constant:
+            return self.Z @ self.back, 0.0
+        slope, bend = LogOdds().derivatives(x[:, -1])
+        return self.Z * slope[:, None, None], bend
 
 
-def _mixed_derivatives(score: Floats, weight: Floats, r: Floats) -> tuple[Floats, Floats]:
-    return r * score, r * (weight - (1 - r) * score**2)
+def _slope(pair: Floats) -> Floats:
+    return (pair[0] - pair[1]) / (2 * OWN_STEP)

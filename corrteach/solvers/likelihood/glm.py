@@ -120,16 +120,17 @@ class JointFit(GlmFit):
 def fit_jointly(family: Family, predictors: Predictors, offset: Floats, y: Floats) -> JointFit:
     """Newton's method in the coefficients and the family's own parameters together."""
     plain = fit_glm(family.plain, predictors, offset, y)
-    size, stencil = plain.coefficients.shape[1], central(len(family.parameters), True, OWN_STEP)
+    size = plain.coefficients.shape[1]
 
     def deviance(point: Floats, sets: Ints) -> tuple[Floats, Floats, Floats]:
         part = predictors.take(sets)
         eta = part.linear(point[:, :size]) + take(offset, sets)
-        llf, scores, weights = family.take(sets).around(point[:, size:], eta, y[sets], stencil.offsets)
-        pulls = np.stack([part.collect(score) for score in scores], 1)
-        (slopes, bends), mixed = stencil.derivatives(llf.T), stencil.derivatives(pulls)[0]
-        hessian = np.block([[part.information(weights[0]), -mixed.mT], [-mixed, -bends]])
-        return -2 * llf[0], -2 * np.column_stack([pulls[:, 0], slopes]), 2 * hessian
+        llf, score, weights, slopes, bends, mixed = family.take(sets).own_derivatives(
+            point[:, size:], eta, y[sets]
+        )
+        mixed = np.stack([part.collect(one) for one in mixed], 1)
+        hessian = np.block([[part.information(weights), -mixed.mT], [-mixed, -bends]])
+        return -2 * llf, -2 * np.column_stack([part.collect(score), slopes]), 2 * hessian
 
     found = minimise(deviance, np.column_stack([plain.coefficients, family.first_guess(plain.eta, y)]))
     on_edge = found.settle(Parameters((), [Parameter()] * size + [*family.parameters]).edges(found.x))
