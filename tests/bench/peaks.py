@@ -4,8 +4,8 @@ Each model is fitted to small, unbalanced, simulated data sets, with variances t
 that are often rare. The slow search is the best of many plain searches from random starts, with none of the
 package's rules about where to look. A miss is a fit whose objective it beats by more than 0.001.
 
-Two kinds of data set have no peak to find, and are set aside: separated ones, and those whose variance
-runs away, where the Laplace approximation breaks down. The slow search does not count such an end either.
+Two kinds of data set have no peak to find, and are set aside: separated ones (in zeros= too), and those
+whose variance runs away, where the Laplace approximation breaks down. The slow search ignores such an end.
 """
 
 import tests.conftest  # noqa: F401, I001 (one thread, set before NumPy loads)
@@ -41,6 +41,10 @@ TRUE_THETA = {
     "rho": (0, 0.3, 0.7, 0.95),
     "nugget": (0, 0.2, 0.6),
     "dispersion: x": (-0.5, 0, 0.5),
+    "zeros: Intercept": (-np.inf, -2, -1, 0),
+    "zeros: x": (0, 0.5),
+    "lower cut": (-np.inf, -2, -0.5),
+    "upper cut": (0.5, 2, np.inf),
     "range": (0.02, 0.1, 0.3, 1),
 }
 
@@ -102,7 +106,9 @@ def heights(model, responses, move=None):
         elif move:
             patches.enter_context(patch.object(glm, "minimise", one_descent))
         fit = model.estimate(responses, matrices=False)
-    aside = (fit.separated & (not model.method.is_penalised)) | (fit.extras.get("ran_away", 0) > 0)
+    aside = (fit.separated & (not model.method.is_penalised)) | (
+        fit.extras.get("ran_away", 0) + fit.extras.get("ran_off", 0) > 0
+    )
     return np.where(aside, -np.inf, np.where(fit.converged, fit.llf, np.nan))
 
 
@@ -221,6 +227,7 @@ BINARY, META = 'd, "binomial"', 'meta("y ~ x + (1|sp)", d, vi="v"'
 BY_SPECIES, PQL = '~ x + (1|sp)", d', 'method="pql"'
 SPATIAL, OU = 'cov={"sp": places}', 'cov={"sp": ct.ou(tree)}'
 YEARS, MAP = 'correlation=ct.ar1("t", by="g"', 'correlation=ct.spatial(["east", "north"]'
+SOME, MEASURED = "I(count * present)", 'd.assign(se=d.x.abs()), tree, species="sp", se="se"'
 CASES = {
     "glm, rare events": Case(f'glm("present ~ x", {BINARY})', groups, (4, 15), general_purpose, -2),
     "glm, Firth": Case(f'glm("present ~ x", {BINARY}, firth=True)', groups, (4, 15), restarted, -2),
@@ -242,6 +249,29 @@ CASES = {
         (6, 40),
         restarted,
     ),
+    "glmm, ordbeta": Case(
+        'glmm("share ~ x + (1|g)", d.assign(share=d.y.rank() / len(d)), "ordbeta")',
+        groups,
+        (6, 40),
+        restarted,
+    ),
+    "glmm, betabinomial": Case(
+        'glmm("cbind(present, 8 - present) ~ x + (1|g)", d, "betabinomial")', groups, (6, 40), restarted
+    ),
+    "glm, nbinom2 with zeros": Case(
+        f'glm("{SOME} ~ x", d, "nbinom2", zeros="~ 1")', groups, (4, 40), restarted, 1
+    ),
+    "glm, zeros with a slope": Case(
+        f'glm("{SOME} ~ x", d, "poisson", zeros="~ x")', groups, (4, 60), restarted, 1
+    ),
+    "glmm, Poisson with zeros": Case(
+        f'glmm("{SOME} ~ x + (1|g)", d, "poisson", zeros="~ 1")', groups, (6, 50), restarted, 1
+    ),
+    "glmm, nbinom2 with zeros": Case(
+        f'glmm("{SOME} ~ x + (1|g)", d, "nbinom2", zeros="~ 1")', groups, (6, 60), restarted, 1
+    ),
+    "pgls, λ with errors": Case(f'pgls("y ~ x", {MEASURED})', species, (15,), restarted),
+    "pgls, OU with errors": Case(f'pgls("y ~ x", {MEASURED}, model="OU")', species, (15,), restarted),
     "pgls, λ": Case('pgls("y ~ x", d, tree, species="sp")', species, (15,), restarted),
     "pgls, OU": Case('pgls("y ~ x", d, tree, model="OU", species="sp")', species, (15,), restarted),
     "plog": Case('plog("present ~ x", d, tree, species="sp")', species, (40,), penalised, -1),

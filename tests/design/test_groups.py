@@ -56,7 +56,6 @@ def test_a_column_may_itself_end_in_underscores(table):
         ("lme4", "(1|a) + (1|a)", "twice"),
         ("lme4", "(1|a) + (x|a)", r"\(1\|a\) is in the formula twice"),
         ("lme4", "(1|a:b) + (1|a/b)", "twice"),
-        ("lme4", "(1|a__)", "pglmm"),
         ("lme4", "(1|a@b)", "pglmm"),
         ("lme4", "(1|a + b)", "Cannot group by"),
         ("lme4", "(0|a)", "Left of the bar"),

@@ -37,7 +37,16 @@ def simulated(sites):
         mass=rng.gamma(4, np.exp(eta / 2)),
         rate=rng.gamma(20, 1 / (10 + eta)),
     )
-    return d.assign(z=rng.normal(size=len(d)), hits=rng.binomial(8, special.expit(eta / 2 - 1.5)), tries=8)
+    d = d.assign(z=rng.normal(size=len(d)), hits=rng.binomial(8, special.expit(eta / 2 - 1.5)), tries=8)
+    share, kept = rng.beta(5 * special.expit(eta), 5 * special.expit(-eta)), rng.random(len(d)) > 0.3
+    end = eta + rng.logistic(size=len(d))
+    return d.assign(
+        share=share,
+        cover=np.where(end < -2, 0, np.where(end > 2.5, 1, share)),
+        alive=rng.binomial(8, share),
+        seen=kept * rng.poisson(np.exp(1.5 + 0.5 * eta) * rng.gamma(6, 1 / 6, len(d))),
+        crop=kept * d.mass,
+    )
 
 
 SPECIES, PLOTS = simulated(["v"]), simulated(SITES.index)
@@ -64,7 +73,11 @@ def spatial(tree):
     return ct.spatial(PLACES.loc[list(tree.tips)] * tree.height)
 
 
-HITS = "cbind(hits, tries - hits)"
+def measured(model, source=lambda tree: tree):
+    return lambda formula, d, tree: ct.pgls(formula, d, source(tree), model, "sp", se=np.sqrt(d.v))
+
+
+HITS, ALIVE = "cbind(hits, tries - hits)", "cbind(alive, tries - alive)"
 # name: the function that fits, the response, and the terms besides x and trt
 MODELS = {
     "lm": (plain(ct.lm), "y", []),
@@ -81,6 +94,16 @@ MODELS = {
     "glm nbinom2": (plain(ct.glm, family="nbinom2"), "count", []),
     "glm gamma": (plain(ct.glm, family="gamma", link="log"), "mass", []),
     "glm gamma inverse": (plain(ct.glm, family="gamma"), "rate", []),
+    "glm beta": (plain(ct.glm, family="beta"), "share", []),
+    "glm ordbeta": (plain(ct.glm, family="ordbeta"), "cover", []),
+    "glm betabinomial zeros": (plain(ct.glm, family="betabinomial", zeros="~ 1"), ALIVE, []),
+    "glm nbinom1 zeros": (plain(ct.glm, family="nbinom1", zeros="~ x"), "seen", []),
+    "glmm beta": (plain(ct.glmm, family="beta"), "share", ["(1|sp)"]),
+    "glmm ordbeta": (with_cov(ct.glmm, family="ordbeta"), "cover", ["(1|sp)"]),
+    "glmm betabinomial": (plain(ct.glmm, family="betabinomial"), ALIVE, ["(1|sp)"]),
+    "glmm poisson zeros": (plain(ct.glmm, family="poisson", zeros="~ 1"), "seen", ["(1|sp)", "(1|site)"]),
+    "glmm nbinom2 zeros": (with_cov(ct.glmm, family="nbinom2", zeros="~ x"), "seen", ["(1|sp)"]),
+    "glmm gamma zeros": (plain(ct.glmm, family="gamma", link="log", zeros="~ x"), "crop", ["(1|sp)"]),
     "lmm": (plain(ct.lmm, ddf="kenward-roger"), "y", ["(1|sp)", "(1|site)"]),
     "lmm slopes": (plain(ct.lmm), "y", ["(x|sp)"]),
     "lmm uncorrelated": (plain(ct.lmm, reml=False), "y", ["(z||sp)"]),
@@ -102,6 +125,8 @@ MODELS = {
     "pgls lambda": (on_tree(ct.pgls), "y", None),
     "pgls BM": (on_tree(ct.pgls, "BM", reml=True), "y", None),
     "pgls OU": (on_tree(ct.pgls, "OU"), "y", None),
+    "pgls lambda errors": (measured("lambda"), "y", None),
+    "pgls OU errors": (measured("OU"), "y", None),
     "plog": (on_tree(ct.plog), "present", None),
     "pglmm": (with_cov(ct.pglmm), "y", ["(1|sp__)", "(1|site)", "(1|sp__@site)"]),
     "pglmm poisson": (with_cov(ct.pglmm, family="poisson"), "count", ["(1|sp__)", "(1|site)"]),
@@ -198,7 +223,7 @@ def simulate(name, count, seed):
 
 
 def with_response(name, y):
-    return table(name).assign(**{"hits" if MODELS[name][1] == HITS else MODELS[name][1]: y})
+    return table(name).assign(**{{HITS: "hits", ALIVE: "alive"}.get(MODELS[name][1], MODELS[name][1]): y})
 
 
 @every_model
@@ -281,11 +306,27 @@ INVERSE_LINKS = {
 
 
 def row_loglik(name, fit, eta):
-    response, mean = MODELS[name][1], INVERSE_LINKS[fit.model.link.name](eta)
     y = fit.responses[0]
+    if "zeros" not in name:
+        return family_loglik(name, fit, eta, y)
+    extra = special.expit(fit.theta["zeros: Intercept"] + fit.theta.get("zeros: x", 0) * PLOTS.x.to_numpy())
+    own = (1 - extra) * np.exp(family_loglik(name, fit, eta, y))
+    return np.log(np.where(y == 0, extra + (0 if "gamma" in name else own), own))
+
+
+def family_loglik(name, fit, eta, y):
+    response, mean = MODELS[name][1], INVERSE_LINKS[fit.model.link.name](eta)
+    if "beta" in name:
+        shapes = mean * min(fit.theta["precision"], 1e9), (1 - mean) * min(fit.theta["precision"], 1e9)
+        if response == ALIVE:
+            return stats.betabinom.logpmf(y, 8, *shapes)
+        zero = special.expit(fit.theta.get("lower cut", -np.inf) - eta)
+        one = special.expit(eta - fit.theta.get("upper cut", np.inf))
+        between = (1 - zero - one) * stats.beta.pdf(np.where(y % 1, y, 0.5), *shapes)
+        return np.log(np.select([y == 0, y == 1], [zero, one], between))
     if response in (HITS, "present"):
         return stats.binom.logpmf(y, 8 if response == HITS else 1, mean)
-    if response != "count":
+    if "gamma" in name:
         return stats.gamma.logpdf(y, 1 / fit.theta["dispersion"], scale=mean * fit.theta["dispersion"])
     if "nbinom" not in name:
         return stats.poisson.logpmf(y, mean)

@@ -6,7 +6,7 @@ has f = 0, so there π is the probability of any zero: a hurdle.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -34,6 +34,8 @@ class ZeroInflated(Family):
     Z: Floats
     offset: Floats
     back: Floats
+    # A search asks several things of one η, which it never changes in place.
+    _last: list[Floats] = field(default_factory=list, init=False, repr=False)
 
     concave, has_own_mean = False, True
 
@@ -143,7 +145,7 @@ class ZeroInflated(Family):
         return (y == 0) | self.base.allows(y)
 
     def kernel(self, eta: Floats, y: Floats) -> Floats:
-        return self._mixed_kernel(self.base.kernel(eta, self._for_base(y)), y)
+        return self._mixed_kernel(self._of_base(eta, y)[0], y)
 
     def constants(self, y: Floats) -> Floats:
         return self.base.constants(self._for_base(y)) * (y != 0)
@@ -236,10 +238,13 @@ class ZeroInflated(Family):
 
     def _of_base(self, eta: Floats, y: Floats) -> tuple[Floats, ...]:
         """The base's kernel, score and weight; r, and 1 − r with all its digits."""
-        kernel, odds = self.base.kernel(eta, self._for_base(y)), self._odds * (y == 0)
-        chance = self._chance(kernel, y)
-        either = chance + odds
-        return kernel, *self.base.derivatives(eta, self._for_base(y)), chance / either, odds / either
+        if not (self._last and self._last[0] is eta and self._last[1] is y):
+            given, odds = self._for_base(y), self._odds * (y == 0)
+            kernel = self.base.kernel(eta, given)
+            chance = self._chance(kernel, y)
+            either = chance + odds
+            self._last[:] = eta, y, kernel, *self.base.derivatives(eta, given), chance / either, odds / either
+        return tuple(self._last[2:])
 
     def _chance(self, kernel: Floats, y: Floats) -> Floats:
         """f in the rows that are zero, where a count's kernel is its whole log-probability; 1 elsewhere."""
