@@ -135,3 +135,16 @@ def test_the_tree_adds_power_only_when_there_is_little_noise():
     assert holds_level(tree_and_paired(0, 0.05)[1], n)
     assert exceeds(*tree_and_paired(0.2, 0.05), n)
     assert not exceeds(*tree_and_paired(0.2, 0.5), n)
+
+
+def test_raw_toughness_fails_its_checks_and_log_toughness_passes():
+    leaves = ct.datasets.leaf_traits().dropna(subset="toughness")
+    raw = ct.lmm(f"toughness ~ origin + {RANDOM}", leaves)
+    logged = ct.lmm(f"log(toughness) ~ origin + age + {RANDOM} + (1|species:replicate)", leaves)
+    negative = (raw.simulate(N, seed=1)[:, leaves["origin"] == "invasive"] < 0).mean(axis=1)
+    assert abs(negative.mean() - 0.14) < 0.005 + 3.5 * stats.sem(negative)
+    assert stats.shapiro(ct.checks.residuals(raw)).pvalue < 1e-6
+    assert stats.shapiro(ct.checks.residuals(logged)).pvalue > 0.05
+    ratio = np.exp(ct.intervals(logged).loc[NATIVE])
+    assert ratio.round(2).tolist() == [1.42, 1.11, 1.82]
+    assert ratio["lower"] < np.exp(0.35) < ratio["upper"]  # the generator's effect

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import corrteach as ct
+from corrteach.course import materials
+from corrteach.course.notebooks import read_notebook
 from tests.findings.margins import (
     STANDARD_ERRORS,
     conservative,
@@ -112,3 +114,43 @@ def test_on_patchy_maps_only_the_spatial_model_comes_near_its_coverage():
     Y = spatial.simulate(n, {"Intercept": 0}, {"1|cell": 2, "residual": 0}, {"range": 2}, seed=5)
     naive, careful = (rejection_rate(fit.refit(Y).pvalues["Intercept"]) for fit in (independent, spatial))
     assert naive > 0.6 - margin(0.6, n) and careful < 0.1 + margin(0.1, n) and exceeds(naive, careful, n)
+
+
+def test_the_chapters_sampler_finds_a_known_posterior_unless_its_steps_are_tiny():
+    five = D.query("species == 'sp001' and sex == 'female'")
+    varying = ct.meta("brain ~ 1", five, vi="v")
+    chapter = read_notebook(materials.folder("chapters") / "07_comparative_meta_analysis.ipynb")
+    names = {"np": np, "five": five, "varying": varying}
+    exec(next(cell.source for cell in chapter.cells if cell.id == "metropolis"), names)
+    rng, mean, sd = np.random.default_rng(2), varying.params.iloc[0], varying.bse.iloc[0]
+    starts = mean + sd * np.linspace(-7, 7, 20)
+    healthy, sick = (
+        pd.DataFrame([names["metropolis"](rng, start, step * sd, 600)[100:] for start in starts])
+        for step in (2.5, 0.06)
+    )
+    assert centred_on(pd.DataFrame({"mean": healthy.mean(axis=1)}), mean)
+    assert centred_on(pd.DataFrame({"variance": ((healthy - mean) ** 2).mean(axis=1)}), sd**2)
+    assert healthy.mean(axis=1).std() < sd / 4 and sick.mean(axis=1).std() > sd
+
+
+def test_a_posterior_predictive_check_catches_a_missing_species_term():
+    d = centred(ct.datasets.brains()[0])
+    larger = []
+    for fit in multilevel(FIXED, d), ct.meta(f"{FIXED} + (1|phy)", d, vi="v", cov={"phy": TREE}):
+        posterior = ct.posterior(fit, seed=2)
+        draws = posterior.draws.sample(N, random_state=2)
+        params, variances = (draws[one.index].to_dict("list") for one in (fit.params, fit.variances))
+        larger.append((fit.simulate(N, params, variances, seed=2).std(axis=1) > d["brain"].std()).mean())
+        assert posterior.converged
+    assert 0.2 < larger[0] < 0.8 and larger[1] > 0.95
+
+
+def test_the_mean_of_the_real_meta_analysis_needs_three_standard_errors():
+    lim, topology = ct.datasets.offspring()
+    lim = lim.assign(z=np.arctanh(lim["ri"]), v=1 / (lim["ni"] - 3), phy=lim["species"])
+    fit = ct.meta("z ~ 1 + (1|article) + (1|species) + (1|phy)", lim, vi="v", cov={"phy": topology.grafen()})
+    # The phylogenetic variance ranges over its own interval, since we do not know it.
+    variances = {"1|phy": np.geomspace(0.01, 0.23, N)}
+    again = fit.refit(fit.simulate(N, {"Intercept": 0}, variances, seed=2))
+    errors = (again.params / again.bse)["Intercept"].abs()
+    assert inflated((errors > 1.96).mean(), N) and not inflated((errors > 3).mean(), N)
