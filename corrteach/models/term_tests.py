@@ -110,6 +110,15 @@ class Tests:
             test = self._by_likelihood(term, chosen)
         else:
             test = self._by_wald(term, support, chosen)
+        if chosen in ("means", "units") and self.ran_off.any() and self.has_likelihood:
+            ratio = self._by_likelihood(term, "lrt").statistic
+            test.statistic = np.where(self.ran_off, ratio, test.statistic)
+            test.pvalue = wald.upper_tail(test.statistic, test.df, test.denominator)
+            test.name += ", or under separation the likelihood ratio as F"
+        if self.ran_off.all() and not self.has_likelihood:
+            test.notes = [
+                "Under separation a Wald test means nothing. Fit by a method that has a likelihood."
+            ]
         if support.df < 1 and support.group is not None and method in (None, "simulation"):
             test.pvalue = np.full(len(self.y), np.nan)
             test.notes = [
@@ -121,7 +130,7 @@ class Tests:
 
     def beside_wald(self) -> dict[str, float] | None:
         """For a printed fit, each term's P if the Wald tests cannot be trusted; None if that is slow."""
-        if not self.estimates.converged[0]:
+        if not self.estimates.converged[0] or (self.ran_off[0] and not self.has_likelihood):
             return {}
         methods = {term: self.method(self.support(term)) for term in self.terms}
         refits = sum(

@@ -116,6 +116,13 @@ def test_pql_names_its_test_and_refuses_a_likelihood_ratio():
         ct.anova(fit, "lrt")
 
 
+def test_a_treatment_of_zeros_is_found_in_data_too_large_to_simulate():
+    rng, g = np.random.default_rng(1), np.arange(1200) % 6
+    d = {"g": g, "x": g % 2, "y": g % 2 * rng.poisson(np.exp(1 + 0.2 * rng.normal(size=6)[g]))}
+    found = ct.anova(ct.glmm("y ~ x + (1|g)", d, "poisson"))
+    assert found.pvalue["x"] < 0.02 and "separation" in found.attrs["test"]
+
+
 def test_uneven_pairs_are_simulated():
     species = levels.groups([10, 1, 2, 10, 10, 10, 1, 2, 10, 1, 2, 10])
     d = {"pair": species // 2, "sp": species, "x": species % 2, "y": np.random.default_rng(1).normal(size=69)}
