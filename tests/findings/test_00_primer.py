@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import corrteach as ct
-from tests.findings.margins import conservative, holds_level, inflated, margin, rejection_rate
+from tests.findings.margins import conservative, exceeds, holds_level, inflated, margin, rejection_rate
 
 N = 4000
 ANIMAL = np.arange(60)
@@ -78,3 +78,24 @@ def test_the_worked_likelihoods():
     likelihoods = [stats.norm.pdf(five["femur"], mean, 2.1).prod() for mean in (64, 66, 68)]
     assert likelihoods == pytest.approx([3.367e-6, 3.560e-5, 4.037e-6], rel=2e-4)
     assert ct.lm("femur ~ 1", five).params["Intercept"] == pytest.approx(66.04)
+
+
+def test_an_interaction_needs_four_times_the_animals_of_an_overall_effect(rng):
+    def power(formula, term, copies):
+        x, z = np.tile(ON_ISLAND, copies) - 0.5, np.tile(ANIMAL % 2, copies) - 0.5
+        Y = rng.normal(x * z if term == "x:z" else x, 2, (N, len(x)))
+        return rejection_rate(ct.lm(formula, {"y": Y[0], "x": x, "z": z}).refit(Y).pvalues[term])
+
+    overall = power("y ~ x + z", "x", copies=1)
+    assert exceeds(overall, 2 * power("y ~ x * z", "x:z", copies=1), N)
+    assert power("y ~ x * z", "x:z", copies=4) == pytest.approx(overall, abs=margin(overall, N // 2))
+
+
+def test_a_useless_parameter_is_always_within_2_aic_and_sometimes_wins(rng):
+    martens, noise = ct.datasets.martens(), rng.normal(size=(N, 60))
+    padded = ct.lm("femur ~ land + sex + noise", martens.assign(noise=noise[0]))
+    refits = padded.refit(np.tile(martens["femur"], (N, 1)), data={"noise": noise})
+    behind = refits.aic - ct.lm("femur ~ land + sex", martens).aic
+    wins = stats.f.sf(56 * np.expm1(2 / 60), 1, 56)  # the F at which twice the gain in log-likelihood is 2
+    assert 1.99 < behind.max() <= 2 + 1e-9
+    assert np.mean(behind < 0) == pytest.approx(wins, abs=margin(wins, N))
