@@ -11,7 +11,7 @@ from typing import Any
 from corrteach.arguments import check_flag
 from corrteach.design import Design, build_design
 from corrteach.errors import InputError
-from corrteach.models.from_r import explains_arguments, family_name
+from corrteach.models.from_r import family_name
 from corrteach.models.lm import lm
 from corrteach.models.parts.methods import Firth, Irls, JointNewton
 from corrteach.models.parts.model import Method, Model
@@ -29,7 +29,6 @@ from corrteach.solvers.families.family import Family
 from corrteach.solvers.residuals.independent import Residual
 
 
-@explains_arguments
 @repeatable
 def glm(
     formula: str,

@@ -11,7 +11,7 @@ from typing import Any
 
 from corrteach.arguments import choose
 from corrteach.errors import InputError
-from corrteach.models.from_r import explains_arguments, family_name
+from corrteach.models.from_r import family_name
 from corrteach.models.gls import gls
 from corrteach.models.lmm import lmm
 from corrteach.models.parts.correlation import Correlation, columns_for, structured
@@ -26,7 +26,6 @@ METHODS = {"laplace": Laplace(), "pql": Pql()}
 PQL_FAMILIES = ("binomial", "poisson")
 
 
-@explains_arguments
 @repeatable
 def glmm(
     formula: str,

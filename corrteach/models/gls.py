@@ -12,7 +12,6 @@ from typing import Any
 
 from corrteach.arguments import check_flag
 from corrteach.design import build_design
-from corrteach.models.from_r import explains_arguments
 from corrteach.models.parts.correlation import Correlation, columns_for, structured
 from corrteach.models.parts.methods import NormalLikelihood
 from corrteach.models.parts.model import Model
@@ -28,7 +27,6 @@ from corrteach.models.results import Fit, repeatable
 from corrteach.solvers.families.continuous import NORMAL
 
 
-@explains_arguments
 @repeatable
 def gls(
     formula: str,

@@ -6,7 +6,6 @@ yᵢ = b₀ + b₁xᵢ + eᵢ,    eᵢ ~ Normal(0, σ²ₑ)
 from typing import Any
 
 from corrteach.design import build_design
-from corrteach.models.from_r import explains_arguments
 from corrteach.models.parts.methods import LeastSquares
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.random_effects import NO_RANDOM_EFFECTS
@@ -21,7 +20,6 @@ from corrteach.models.results import Fit, repeatable
 from corrteach.solvers.families.continuous import NORMAL
 
 
-@explains_arguments
 @repeatable
 def lm(formula: str, data: Any, *, weights: Any = None) -> Fit:
     """Fit y = Xβ + e with independent errors e ~ N(0, σ²), by least squares.

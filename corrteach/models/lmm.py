@@ -11,7 +11,6 @@ from typing import Any
 
 from corrteach.arguments import check_flag, choose
 from corrteach.errors import InputError
-from corrteach.models.from_r import explains_arguments
 from corrteach.models.parts.correlation import Correlation, columns_for, structured
 from corrteach.models.parts.identifiability import check_identifiable
 from corrteach.models.parts.methods import DDF, NormalLikelihood
@@ -22,7 +21,6 @@ from corrteach.models.results import Fit, repeatable
 from corrteach.solvers.families.continuous import NORMAL
 
 
-@explains_arguments
 @repeatable
 def lmm(
     formula: str,

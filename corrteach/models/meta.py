@@ -18,7 +18,6 @@ from corrteach.arguments import check_flag
 from corrteach.arrays import Floats
 from corrteach.design import Design
 from corrteach.errors import InputError
-from corrteach.models.from_r import explains_arguments
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.identifiability import check_identifiable
 from corrteach.models.parts.methods import NormalLikelihood
@@ -34,7 +33,6 @@ from corrteach.solvers.residuals.independent import Known
 MOST_TIPS_IN_MATRIX = 200  # up to here a matrix is quicker than a sweep for each residual variance
 
 
-@explains_arguments
 @repeatable
 def meta(
     formula: str,

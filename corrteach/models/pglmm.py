@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from corrteach.arguments import check_flag, choose
-from corrteach.models.from_r import explains_arguments, family_name
+from corrteach.models.from_r import family_name
 from corrteach.models.glmm import METHODS, check_mixed_family, checked_fit
 from corrteach.models.parts.community import Repulsion, community_design
 from corrteach.models.parts.estimates import Estimates
@@ -31,7 +31,6 @@ from corrteach.solvers.residuals.independent import Residual
 SMOOTHER_FLOOR = 1e-5
 
 
-@explains_arguments
 @repeatable
 def pglmm(
     formula: str,

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial, wraps
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from corrteach.arguments import check_count, checked_level
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
 from corrteach.models import prediction, report, shares, simulation
+from corrteach.models.from_r import Fitting, explains_arguments
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.responses import check_response, check_varies
@@ -22,7 +23,6 @@ from corrteach.models.term_tests import Tests
 from corrteach.solvers.linalg import one_blas_thread
 
 Overrides = Mapping[str, ArrayLike] | None
-Fitting = TypeVar("Fitting", bound=Callable[..., Any])
 
 
 @lru_cache
@@ -376,6 +376,7 @@ class Fit(Results):
 def repeatable(model: Fitting) -> Fitting:
     """A model function whose fits remember their options, so that a larger study can be planned from one."""
 
+    @explains_arguments
     @wraps(model)
     def fitting(formula: str, data: Any, *arguments: Any, **options: Any) -> Any:
         fit = model(formula, data, *arguments, **options)

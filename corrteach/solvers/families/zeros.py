@@ -260,7 +260,8 @@ class ZeroInflated(Family):
             self.base.at(x[:, :1] + np.reshape([OWN_STEP, -OWN_STEP], (2, 1, 1)), y),
             self._for_base(y),
         )
-        return base.kernel(eta, given), *base.derivatives(eta, given), replace(self, base=base).constant(y)
+        constants = np.broadcast_to(replace(self, base=base).constant(y), (2, len(y)))
+        return base.kernel(eta, given), *base.derivatives(eta, given), constants
 
     def _on_logit(self, x: Floats) -> tuple[Floats, Floats | float]:
         """The slopes of logit π on γ's coordinates, and for a lone intercept its second derivative."""
