@@ -4,6 +4,7 @@ A coordinate has no bounds: a limit such as a variance of zero is a fold in the 
 kind of parameter knows its own transform, its edges and where to start. Nothing else knows how it is coded.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -139,6 +140,12 @@ class Interval(Parameter):
         self.name, self.first, self.last, self.limits = name, first, last, limits
         self.knee, self.ratios = np.copysign(knee, last - first), np.log1p(abs(last - first) / knee)
         self.starts = np.linspace(0, np.pi / 2, 15)
+
+    def with_rivals(self) -> "Interval":
+        """The same, for a search beside a variance, with which it can peak anywhere."""
+        other = copy.copy(self)
+        other.starts, other.peaks_anywhere = np.linspace(0.05, np.pi / 2 - 0.05, 6), True
+        return other
 
     def value(self, x: Floats) -> Floats:
         way = np.sin(x) ** 2

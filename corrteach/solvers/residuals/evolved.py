@@ -27,7 +27,7 @@ class Process:
     """Brownian motion, R = B. Other ways to evolve are subclasses, with one parameter each."""
 
     title = "Brownian motion"
-    parameters: tuple[Parameter, ...] = ()
+    parameters: tuple[Interval, ...] = ()
     keys = frozenset({"a tree"})
     allows_twins = False  # tips at no distance from each other, which make R singular
 
@@ -223,11 +223,9 @@ class Evolved(Residual):
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        return (
-            (*self.process.parameters, StandardDeviation("sigma2"))
-            if self.errors
-            else self.process.parameters
-        )
+        if not self.errors:
+            return self.process.parameters
+        return *(one.with_rivals() for one in self.process.parameters), StandardDeviation("sigma2")
 
     @property
     def known(self) -> dict[str, Floats]:
