@@ -126,7 +126,7 @@ def surface_of(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Su
             lambda x, _: df * (x + np.exp(-x))[..., 0],
             lambda x, live: {name: value[live] * np.exp(x[:, 0])},
         )
-    if model.random.rates and not model.method.estimates_decay:
+    if model.random.rates and not model.estimates_decay:
         return _fading(model, y, estimates, sets)
     return (_gaussian if model.is_gaussian else _laplace)(model, y, estimates, sets)
 

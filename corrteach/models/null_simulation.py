@@ -32,11 +32,14 @@ def refit_seconds(model: Model, estimates: Estimates) -> float:
     )
     searched = len(estimates.correlations) + len(estimates.theta) + len(estimates.variances)
     cells = len(model.design.y) * (1 + len(model.design.columns) / 4) + relatives**2 / 20
-    if isinstance(model.residual, Correlated) and isinstance(backend := model.covariance, CorrelatedRows):
+    if isinstance(model.residual, Correlated) and isinstance(
+        backend := model.at().covariance, CorrelatedRows
+    ):
         field = backend.residual.field
         cells *= 1 + backend.terms.Z.shape[1] / 4
         if isinstance(field, Map):
             cells += field.cells / (8 if backend.has_ladder else 1) * max(1, len(field.groups) / 500)
+        cells *= 20 if model.random.rates else 1
         return (2e-7 if model.is_gaussian else 3e-6) * cells * searched**1.7
     if model.is_gaussian:
         slowness = 30 if relatives and estimates.theta else 3 if estimates.theta else 1

@@ -18,15 +18,10 @@ def check_identifiable(model: Model, residual: str | None) -> None:
     """Refuse a random term that the data cannot estimate. `residual` names what rows vary by on their own."""
     if not model.random:
         return
-    if len(rates := list(model.random.rates)) > 1 and not model.method.estimates_decay:
+    if len(rates := list(model.random.rates)) > 1 and not model.estimates_decay:
         raise InputError(
             f"This model can estimate one rate of decay, and {rates[0]} and {rates[1]} both have one. "
             "Give one of them a tree or a labelled matrix, such as exp(−distance/range)."
-        )
-    if rates and model.residual.correlated:
-        raise InputError(
-            f"correlation= cannot be estimated together with the rate of decay of {rates[0]}. Give that a "
-            "tree or a labelled matrix, such as exp(−distance/range), and compare a few ranges."
         )
     if rates and model.no_likelihood:
         raise InputError('spatial and ou need a likelihood, and PQL has none. Leave out method="pql".')

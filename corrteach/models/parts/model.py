@@ -118,6 +118,11 @@ class Model:
         return bool(self.random) or self.residual.latent
 
     @property
+    def estimates_decay(self) -> bool:
+        """Whether the rates of `spatial` and `ou` in `cov=` join the search. If not, one can be profiled."""
+        return self.method.estimates_decay and not self.residual.correlated
+
+    @property
     def is_binary(self) -> bool:
         """Whether each row is a single 0 or 1."""
         trials = self.family.trials
@@ -233,7 +238,7 @@ class Model:
         """How many data sets to solve at once: enough to hide Python's overhead, few enough for the cache."""
         if self.random.trees:
             return 1
-        cells, budget = self.method.workload(self if self.method.estimates_decay else self.at())
+        cells, budget = self.method.workload(self if self.estimates_decay else self.at())
         return max(1, min(budget // cells, 20 * budget // (len(self.design.columns) + 1) ** 2))
 
     def batches(self, count: int) -> list[slice]:
@@ -257,7 +262,7 @@ class Model:
     def _solve(self, y: Floats, sets: slice) -> Estimates:
         if self.random.trees:
             return self.of_set(sets.start)._solve(y, slice(0, 1))
-        if self.random.rates and not self.method.estimates_decay:
+        if self.random.rates and not self.estimates_decay:
             return self._profiled(y, sets)
         return self.method.solve(self, y, sets)
 
