@@ -145,7 +145,7 @@ def test_a_posterior_predictive_check_catches_a_missing_species_term():
     assert 0.2 < larger[0] < 0.8 and larger[1] > 0.95
 
 
-def test_the_mean_of_the_real_meta_analysis_needs_three_standard_errors():
+def test_the_mean_of_the_real_meta_analysis_needs_more_than_the_usual_interval():
     lim, topology = ct.datasets.offspring()
     lim = lim.assign(z=np.arctanh(lim["ri"]), v=1 / (lim["ni"] - 3), phy=lim["species"])
     fit = ct.meta("z ~ 1 + (1|article) + (1|species) + (1|phy)", lim, vi="v", cov={"phy": topology.grafen()})
@@ -153,4 +153,7 @@ def test_the_mean_of_the_real_meta_analysis_needs_three_standard_errors():
     variances = {"1|phy": np.geomspace(0.01, 0.23, N)}
     again = fit.refit(fit.simulate(N, {"Intercept": 0}, variances, seed=2))
     errors = (again.params / again.bse)["Intercept"].abs()
-    assert inflated((errors > 1.96).mean(), N) and not inflated((errors > 3).mean(), N)
+    limits = ct.intervals(fit).loc["Intercept"]
+    multiplier = (limits["upper"] - limits["estimate"]) / fit.bse["Intercept"]
+    assert inflated((errors > 1.96).mean(), N) and holds_level((errors > multiplier).mean(), N)
+    assert np.tanh(limits).round(2).tolist() == [-0.16, -0.45, 0.17]  # as in the chapter's write-up
