@@ -1,6 +1,6 @@
 """The course's data. Each function says whether its table is simulated or published, and by whom."""
 
-from corrteach.data.datasets.published import grouse_ticks, mafragh, mammal_files, mammals, offspring
+from corrteach.data.datasets.published import grouse_ticks, mafragh, mammal_files, mammals, mares, offspring
 from corrteach.data.datasets.simulated import brains, grouse, leaf_traits, martens, sticklebacks
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "mafragh",
     "mammal_files",
     "mammals",
+    "mares",
     "martens",
     "offspring",
     "sticklebacks",

@@ -71,3 +71,15 @@ def offspring() -> tuple[pd.DataFrame, Tree]:
     1.6-0 (Viechtbauer and others).
     """
     return read_table(HERE / "offspring_tradeoff.csv"), read_tree(HERE / "offspring_tradeoff.nwk")
+
+
+def mares() -> pd.DataFrame:
+    """Real data: daily counts of large ovarian ``follicles`` (over 10 mm) in 11 mares, through one cycle.
+
+    ``cycle`` is time, scaled so that each ``mare`` ovulates at 0 and again at 1. ``day`` is added here, and
+    counts from the first ovulation.
+
+    From R. A. Pierson and O. J. Ginther (1987), Follicular population dynamics during the estrous cycle of
+    the mare, Animal Reproduction Science 14: 219-231, as ``Ovary`` in the R package nlme (Pinheiro and Bates).
+    """
+    return read_table(HERE / "mare_follicles.csv")
