@@ -277,6 +277,46 @@ def test_an_unseen_level_borrows_through_cov(kind):
         np.testing.assert_allclose(fit.predict(located), expected[0], 1e-5)
 
 
+def test_series_can_belong_to_sites_that_are_alike_in_space():
+    places = pd.DataFrame(
+        {"east": np.random.default_rng(1).normal(size=8)[::-1] + np.arange(8)}, np.arange(8)
+    )
+    d = D.assign(y=D.y + 8 * np.sin(places.east[D.id].to_numpy() / 2))
+    fit = ct.lmm("y ~ x + (1|id)", d, cov={"id": ct.spatial(places)}, correlation=SERIES)
+
+    def dense(p):
+        east = places.east[d.id].to_numpy()
+        sites = p["1|id"] * np.exp(-np.abs(east[:, None] - east) / p["range"])
+        return restricted(sites + of_rows(p, SERIES, d, d), d)[0]
+
+    assert fit.llf == pytest.approx(dense(parameters(fit)), abs=1e-6)
+    assert max(map(dense, nudged(parameters(fit)))) < fit.llf + 1e-6
+    np.testing.assert_allclose(fit.predict(d, interval="confidence").estimate, d.y, atol=1e-6)
+
+
+def test_many_refits_of_a_map_agree_with_single_fits():
+    fit = ct.gls("y ~ x", D, ct.spatial(PLACES, by="diet", nugget=True), weights="w")
+    many = fit.refit(fit.simulate(40, seed=1))
+    few = fit.refit(many.responses[:10])
+    np.testing.assert_allclose(many.llf[:10], few.llf, atol=2e-5)
+    np.testing.assert_allclose(many.params[:10], few.params, atol=1e-3)
+
+
+@pytest.mark.parametrize("years", [15, 30])
+def test_the_default_test_of_a_trend_holds_its_level(years):
+    rng, times = np.random.default_rng(years), np.arange(years)
+    Y = rng.multivariate_normal(0 * times, 0.5 ** abs(times[:, None] - times), 1500, method="cholesky")
+    fits = ct.gls("y ~ t", {"t": times, "y": Y[0]}, ct.ar1("t")).refit(Y)
+    assert (fits.pvalues["t"] < 0.05).mean() > 0.07
+    assert 0.03 < (ct.anova(fits)["pvalue"]["t"] <= 0.05).mean() < 0.07
+
+
+def test_only_a_rho_that_cannot_be_negative_is_tested_on_a_boundary():
+    plain = ct.gls("y ~ x", D)
+    assert not ct.lrt(ct.gls("y ~ x", D, SERIES, "~ diet"), plain).on_boundary
+    assert ct.lrt(ct.gls("y ~ x", D, ct.ar1("day", by="id")), plain).on_boundary
+
+
 START = pd.Timestamp("2020-02-20")
 SPELLINGS = {
     "dates": lambda t: START + pd.to_timedelta(t, "D"),
