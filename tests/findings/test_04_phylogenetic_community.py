@@ -65,6 +65,8 @@ def test_chi_squared_is_conservative_and_the_bootstrap_is_right_and_stronger():
     assert holds_level(rejection_rate(simulated_pvalue(absent.statistic, null)), n)
     bootstrap = rejection_rate(simulated_pvalue(present.statistic, null))
     assert exceeds(bootstrap, rejection_rate(present.pvalue), n)
+    assert holds_level(rejection_rate(absent.pvalue / 2), n)
+    assert not exceeds(bootstrap, rejection_rate(present.pvalue / 2), n)
 
 
 def test_repulsion_is_usually_detected_unless_the_environment_is_left_out():
@@ -146,6 +148,7 @@ def test_chi_squared_loses_more_power_on_binary_data():
     bootstrap = rejection_rate(simulated_pvalue(present.statistic, absent.statistic))
     # On Gaussian data the gap between the two tests is at most about 0.15.
     assert exceeds(bootstrap - 0.15, rejection_rate(present.pvalue), n)
+    assert exceeds(bootstrap, rejection_rate(present.pvalue / 2), n)
 
 
 def test_the_gaussian_model_of_presences_fails_when_clades_differ_in_prevalence_and_the_hybrid_does_not():
@@ -156,3 +159,16 @@ def test_the_gaussian_model_of_presences_fails_when_clades_differ_in_prevalence_
     assert rejection_rate(test.pvalue) > 0.1 + margin(0.1, n)
     null = nested_lrt(model(MEANS, family="binomial").refit(Y).simulate(seed=rng)).statistic
     assert holds_level(rejection_rate(simulated_pvalue(test.statistic, null)), n / 2)
+
+
+def test_patches_in_space_invent_attraction_unless_space_is_in_the_model():
+    rng, n = np.random.default_rng(10), 600
+    near = pd.DataFrame(np.exp(-np.abs(np.subtract.outer(range(15), range(15))) / 5), SITES, SITES)
+    Y = communities(rng, n, extra=2 * correlated(rng, near, n, 20).swapaxes(1, 2))
+    table = pd.DataFrame({"site": np.repeat(SITES, 20), "sp": TREE.tips * 15, "Y": Y[0]})
+    reduced, full = (
+        ct.pglmm(f"Y ~ {MEANS} + (1|sp@site__){term}", table, {"sp": TREE, "site": near}).refit(Y)
+        for term in ("", f" + {ATTRACTION}")
+    )
+    assert inflated(rejection_rate(nested_lrt(Y).pvalue / 2), n)
+    assert holds_level(rejection_rate(ct.lrt(full, reduced).pvalue / 2), n)
