@@ -236,3 +236,22 @@ def test_a_binary_trait_has_far_less_power_than_the_trait_behind_it():
     Z = 2 * X + simulate_traits(TREES[50], N, sd=3, seed=20)
     direct = rejection_rate(model("y ~ x", 50, "BM").refit(Z, {"x": X}).pvalues["x"])
     assert exceeds(direct, binary_rates("pql", b1=2)[1] + 0.5, 750)
+
+
+def test_contrasts_through_the_origin_are_brownian_pgls():
+    tree = TREES[30]
+    x, y = simulate_traits(tree, 2, seed=21)
+    table = pd.DataFrame({"x": x, "y": y}, tree.tips)
+    contrasts = ct.lm("y ~ 0 + x", pd.DataFrame({name: ct.pic(name, table, tree) for name in table}))
+    pgls = ct.pgls("y ~ x", table, tree, "BM")
+    assert contrasts.params["x"] == pytest.approx(pgls.params["x"])
+    assert contrasts.bse["x"] == pytest.approx(pgls.bse["x"])
+
+
+def test_measurement_error_passes_for_a_low_lambda_unless_its_size_is_given():
+    rng, n, tree = np.random.default_rng(22), 200, ct.datasets.mammals()[1].scale(1)
+    Y = simulate_traits(tree, n, seed=rng) + rng.normal(size=(n, tree.n_tips))
+    table = pd.DataFrame({"y": Y[0], "se": 1.0}, tree.tips)
+    ignored, allowed = (ct.pgls("y ~ 1", table, tree, se=se).refit(Y).theta["lambda"] for se in (None, "se"))
+    assert np.mean(ignored < 0.5) > 0.5 + margin(0.5, n)
+    assert exceeds(np.mean(allowed > 0.9), np.mean(ignored > 0.9) + 0.25, n)
