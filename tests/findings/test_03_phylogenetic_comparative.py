@@ -253,5 +253,5 @@ def test_measurement_error_passes_for_a_low_lambda_unless_its_size_is_given():
     Y = simulate_traits(tree, n, seed=rng) + rng.normal(size=(n, tree.n_tips))
     table = pd.DataFrame({"y": Y[0], "se": 1.0}, tree.tips)
     ignored, allowed = (ct.pgls("y ~ 1", table, tree, se=se).refit(Y).theta["lambda"] for se in (None, "se"))
-    assert np.mean(ignored < 0.5) > 0.5 + margin(0.5, n)
+    assert np.mean(ignored < 0.75) > 0.75 + margin(0.75, n)
     assert exceeds(np.mean(allowed > 0.9), np.mean(ignored > 0.9) + 0.25, n)

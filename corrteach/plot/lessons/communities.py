@@ -106,7 +106,8 @@ def community(
         if labels and len(margin.labels) <= MOST_NAMED:
             axis.set_ticks(range(len(margin.labels)), margin.labels)
             axis.set_tick_params(length=0, labelsize=np.clip(150 / len(margin.labels), 5, 9))
-    ax.yaxis.set_label_position("right" if species.tree else "left")
+    # With no names beside it, a label on the right would seem to be the colour bar's.
+    ax.yaxis.set_label_position("right" if species.tree and len(ax.get_yticks()) else "left")
     ax.tick_params(labelleft=not species.tree, labelright=bool(species.tree))
     if sum(map(len, sites.labels)) > 24:
         ax.tick_params(axis="x", labelrotation=90)
