@@ -212,7 +212,7 @@ class Calibration(printing.Printed):
         """Draw the three results. A notebook shows the figure; elsewhere, call its `savefig`."""
         alt = f"False alarms, coverage and power on this design. {self._verdict()}"
         with plot.figure(alt, (7.5, 5.6)) as fig:
-            above, below = np.ravel(fig.subfigures(2))
+            above, below = fig.subfigures(2, squeeze=False)[:, 0]
             left, right = above.subplots(1, 2)
             _dots(left, self._rates(self.false_alarms, "term"), 0.05, "False alarms at P ≤ 0.05")
             _dots(right, self.coverage.drop(columns="truth"), 0.95, "Coverage of 95% intervals")

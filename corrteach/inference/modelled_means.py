@@ -278,7 +278,8 @@ def _estimate(
     df = np.where(np.isnan(eta), np.nan, contrast_df(estimates, known))
     if not (fit.converged or fit.separated):  # as in the fit itself, a search that failed has no test
         se[:] = np.nan
-    runaways, sides, notes = np.empty(0, dtype=np.intp), {}, []
+    runaways, sides = np.empty(0, dtype=np.intp), {}
+    notes: list[str] = []
     if tested and fit.converged:
         rows = np.flatnonzero((se > 0) & (np.abs(known) > 1e-8 * joint).any(1))
         se[rows], df[rows], notes = honest_errors(tests_of(fit, "contrasts"), X[rows], se[rows], df[rows])

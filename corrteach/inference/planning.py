@@ -107,7 +107,9 @@ def drawn(truth: Fit, params: Floats, count: int, rng: np.random.Generator) -> F
     """New responses. A quasi family gets a negative binomial or beta-binomial with its mean and variance."""
     model, design = truth.model, truth.model.design
     if not (model.no_likelihood and "dispersion" in truth.theta):
-        stated = {kind: dict(getattr(truth, kind)) for kind in ("variances", "correlations", "theta")}
+        stated: dict[str, Any] = {
+            kind: dict(getattr(truth, kind)) for kind in ("variances", "correlations", "theta")
+        }
         return truth.simulate(count, dict(zip(design.columns, params, strict=True)), seed=rng, **stated)
     mean = np.tile(model.link.inverse(model.fixed_part(params[None])), (count, 1))
     dispersion = truth.theta["dispersion"]

@@ -121,7 +121,7 @@ def simulate(
             truth = null if sets == 1 else null.take(np.tile(np.arange(sets), count))
             parts.append(_drawn(model, rng, count * sets, truth, statistic).reshape(count, sets).T)
             advance(count * sets)
-            if may_stop and _is_plainly_large(np.hstack(parts) >= observed):
+            if may_stop and observed is not None and _is_plainly_large(np.hstack(parts) >= observed):
                 break
     values = np.hstack(parts)
     return NullDraws(values, _pools(values, null))
