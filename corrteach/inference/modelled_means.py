@@ -281,7 +281,8 @@ def _estimate(
     runaways, sides = np.empty(0, dtype=np.intp), {}
     notes: list[str] = []
     if tested and fit.converged:
-        rows = np.flatnonzero((se > 0) & (np.abs(known) > 1e-8 * joint).any(1))
+        of_beta = np.einsum("ij,ij->i", known @ estimates.matrices["covariance"][0], known)
+        rows = np.flatnonzero((se > 0) & (of_beta > se**2 / 10))  # the others rest on the zeros' coefficients
         se[rows], df[rows], notes = honest_errors(tests_of(fit, "contrasts"), X[rows], se[rows], df[rows])
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = eta / se

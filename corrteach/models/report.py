@@ -211,6 +211,11 @@ def health(model: Model, estimates: Estimates) -> list[str]:
         )
     if not estimates.converged[0]:
         notes.append("THE FIT DID NOT CONVERGE. Do not report these numbers; try a simpler model.")
+        if model.family.coefficients and model.is_mixed:
+            notes.append(
+                "A small group with nothing but zeros may be poor or may have extra zeros, and the Laplace "
+                'approximation can break down between the two. Try family="nbinom2" without zeros=.'
+            )
     return notes
 
 

@@ -291,6 +291,17 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
     def start_at(theta: Floats) -> Floats:
         return np.concatenate([plain.coefficients, theta * np.ones((len(y), 1)), own], 1)
 
+    def zeros_from_groups(found: Minimum) -> Starts:
+        """Where a variance ended at zero, groups that differ widely may explain the zeros in place of γ."""
+        points, vanished = found.x.copy(), (np.abs(found.x[:, of_theta]) < ON_EDGE).any(1)
+        if vanished.any():
+            sets = np.flatnonzero(vanished)
+            simpler = _maximise(replace(problem.take(sets), family=family.plain))[0].x
+            points[sets, : of_theta.stop] = simpler
+            theta = simpler[:, of_theta]
+            vanished[sets] = (np.abs(theta).max(1) > 1) & ~ran_away(theta, terms)
+        return Starts(points[:, None], vanished[:, None], thorough=True)
+
     def candidates(found: Minimum) -> Iterator[Starts]:
         if (lost := (~found.converged | (found.value > -2 * plain.kernel + 1e-5)) & plain.converged).any():
             found.value[~found.converged] += 1e-3
@@ -308,6 +319,8 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
             yield from other_sides(
                 found, search.values, every, problem.parameters, of_theta.start, LAPLACE_REACH
             )
+        if family.coefficients and family.measure == "probability":
+            yield zeros_from_groups(found)
         if family.contains_plain:  # the random effects alone may explain the overdispersion
             simpler, _ = _maximise(replace(problem, family=family.plain))
             behind = found.value > simpler.value - 2 * family.plain.constant(y) + 1e-5
