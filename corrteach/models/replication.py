@@ -60,12 +60,15 @@ class Replication:
         rows, size = self.model.design.X.shape[1:]
         plain = Support(rows, rows - size, self.model.residual.correlated)
         has_field = isinstance(self.model.residual, Correlated)
-        if not (self.terms or has_field):
+        is_unequal = "dispersion" in self.model.design.submodels
+        if not (self.terms or has_field or is_unequal):
             return plain
         # Least squares estimates a contrast by weighting the rows. These are the weights, in terms of Q.
         weights = np.linalg.qr(linalg.solve_triangular(self._factors[1], contrasts.T, trans="T"))[0]
         if has_field:
             plain = self._along_field(weights, plain)
+        if is_unequal:
+            plain = self._by_spread(weights, plain)
         shares, found = [], []
         for j, term in enumerate(self.terms):
             stratum = self._stratum(j)
@@ -73,7 +76,7 @@ class Replication:
             if shares[j].max() > 0.5 or np.abs(stratum.among.T @ weights).max(initial=0) > 0.25:
                 found.append(Support(len(term.levels), stratum.df, self.related[j], j))
         least = min(found or [plain], key=lambda one: (one.worth, one.units))
-        if has_field and plain.df < least.df:
+        if (has_field or is_unequal) and plain.df < least.df:
             return plain
         if least.group is None or least.is_plenty or shares[least.group].min() < 0.7:
             return least
@@ -119,6 +122,16 @@ class Replication:
         )
         df = min(rows.df, max(int(rows.df / max(widening, 1)), FEWEST_ALONG_FIELD))
         return Support(rows.units - rows.df + df, df, True)
+
+    def _by_spread(self, weights: Floats, rows: Support) -> Support:
+        """A contrast that leans on a few rows with a variance of their own has their df, as in Welch's test.
+
+        With p each row's share of its variance, and H the hat matrix of `dispersion`, those are 1/p′Hp − 1.
+        """
+        shares = ((self._factors[0] @ weights) ** 2).mean(1)
+        basis = np.linalg.qr(self.model.design.submodels["dispersion"].X[0]).Q
+        df = min(rows.df, max(round(1 / ((shares @ basis) ** 2).sum()) - 1, 1))
+        return Support(rows.units - rows.df + df, df, rows.related)
 
     def _by_means(self, support: Support, shares: list[float]) -> Support:
         """The means are independent if each other term lies within the groups, or cancels out."""

@@ -15,7 +15,6 @@ from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.methods import Firth
 from corrteach.models.parts.model import Model
 from corrteach.models.replication import Replication, Support
-from corrteach.solvers.residuals.correlated import Correlated
 
 # "wald" is the fit's own t, F or z. "means" is the test on groups' means, and "deviance" the F-test of a GLM
 # with a dispersion. "units" is a Wald test on the design's df, for a model too large to simulate.
@@ -61,7 +60,7 @@ class Tests:
         return "lrt" if self.has_likelihood and not self.model.is_gaussian else "wald"
 
     def support(self, term: FixedTerm) -> Support:
-        if not (self.model.design.random or isinstance(self.model.residual, Correlated)):
+        if not (self.model.design.random or self.model.residual.parameters):
             return self.replication.support(np.empty(0))
         return self.replication.support(wald.type_two(self.model.design, term, self._unscaled)[0])
 
@@ -169,7 +168,7 @@ class Tests:
         """In words, such as "6 levels of tank"."""
         if support.group is None:
             is_all = support.units == len(self.model.design.y)
-            return f"{support.units:,} {'rows' if is_all else 'independent rows that the data are worth'}"
+            return f"{support.units:,} {'rows' if is_all else 'effective rows'}"
         return f"{support.units:,} levels of {self.model.design.random[support.group].group}"
 
     def wald_statistic(self, term: FixedTerm, estimates: Estimates) -> Floats:

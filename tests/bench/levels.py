@@ -218,6 +218,12 @@ def repeated(rng, _):
     return ct.lmm("y ~ x + t + (1|g)", d, correlation=ct.ar1("t", by="g"))
 
 
+@design("gls, 5 variable rows against 60")
+def unequal(rng, _):
+    x = np.arange(65) < 5
+    return ct.gls("y ~ x", {"x": x * 1.0, "y": rng.normal(size=65) * (1 + 2 * x)}, dispersion="~ x")
+
+
 @design("glmm, ar1, trend in 30 counts", rho=0.6)
 def counted_years(rng, _):
     d = {"x": np.arange(30), "y": rng.poisson(np.exp(2.5 + autocorrelated(rng, 0.6, [30]) / 2))}

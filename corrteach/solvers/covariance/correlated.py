@@ -173,13 +173,27 @@ class CorrelatedRows(Covariance):
             ladder = Ladder(self.residual, columns)
             return point_by_point(ladder, len(RUNGS) * columns[0].size, CELLS_AT_ONCE // 4)
 
-        def products(theta: Floats, sets: Ints) -> tuple[Floats, Floats]:
+        step, size = CELLS_AT_ONCE // (self.residual.field.cells + 6 * columns[0].size) + 1, columns.shape[1]
+
+        def grams(theta: Floats, sets: Ints) -> tuple[Floats, Floats, Floats]:
             own = columns[sets]
             logdet, solved = self.residual.take(sets).solve_columns(theta, own)
-            left = Eliminated(self.terms, theta, *self.terms.grams(own, solved))
+            return logdet, *self.terms.grams(own, solved)
+
+        def products(theta: Floats, sets: Ints) -> tuple[Floats, Floats]:
+            # Points that differ only in the random terms share their pass over the rows.
+            of_rows = np.c_[sets, theta[:, self.parameters.n_entries :]]
+            _, first, alike = np.unique(of_rows, return_index=True, return_inverse=True, axis=0)
+            parts = [
+                grams(theta[some], sets[some]) for some in np.split(first, range(step, len(first), step))
+            ]
+            logdet, within, cross = (np.concatenate(part)[alike.ravel()] for part in zip(*parts, strict=True))
+            left = Eliminated(self.terms, theta, within, cross)
             return logdet + left.logdet, left.cross
 
-        return point_by_point(products, self.residual.field.cells + 3 * columns[0].size, CELLS_AT_ONCE)
+        return point_by_point(
+            products, (self.terms.summed.size * self.terms.width + size) * size, CELLS_AT_ONCE
+        )
 
     def modes(self, theta: Floats, residuals: Floats, weights: Floats) -> Modes:
         Z = self.terms.before(np.empty((len(theta), 0, residuals.shape[1])))
