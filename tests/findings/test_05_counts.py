@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.special import expit
 
 import corrteach as ct
 from tests.findings.margins import conservative, exceeds, holds_level, inflated, margin, rejection_rate
@@ -69,12 +70,49 @@ def test_ignoring_families_errs_in_the_direction_that_the_design_sets():
     assert conservative(plain, N) and holds_level(mixed, N)
 
 
-def test_the_bootstrap_repairs_the_negative_binomial_test_in_a_small_experiment():
-    rng, n = np.random.default_rng(1), 400
-    pvalues = []
-    for y in rng.poisson(6 * rng.gamma(3, 1 / 3, (n, 10))):
-        sample = pd.DataFrame({"x": np.repeat([0, 1], 5), "y": y})
-        full, reduced = (ct.glm(formula, sample, "nbinom2") for formula in ("y ~ x", "y ~ 1"))
-        pvalues.append(ct.bootstrap_lrt(full, reduced, n=19, seed=rng).pvalue)
-    # With 19 draws the smallest P-value is 0.05, which a valid test gives one time in twenty.
-    assert holds_level(np.mean(np.array(pvalues) <= 0.05), n)
+def test_anova_repairs_the_negative_binomial_test_in_a_small_experiment():
+    Y = np.random.default_rng(1).negative_binomial(3, 3 / 9, (N, 10))
+    refits = ct.glm("y ~ x", {"x": np.repeat([0, 1], 5), "y": Y[0]}, "nbinom2").refit(Y)
+    assert inflated(rejection_rate(refits.pvalues["x"]), N)
+    # The data sets share their simulated nulls, whose luck about doubles the variance of the rate.
+    assert holds_level(rejection_rate(ct.anova(refits)["pvalue"]["x"]), N // 2)
+
+
+def test_anova_repairs_the_test_of_a_treatment_given_to_whole_families():
+    rng, family, n = np.random.default_rng(1), np.arange(96) // 8, 1000
+    Y = rng.poisson(6 * np.exp(rng.normal(0, 0.4, (n, 12)))[:, family] * rng.gamma(5, 1 / 5, (n, 96)))
+    refits = ct.glmm("y ~ x + (1|g)", {"g": family, "x": family % 2, "y": Y[0]}, "nbinom2").refit(Y)
+    assert inflated(rejection_rate(refits.pvalues["x"]), n)
+    assert holds_level(rejection_rate(ct.anova(refits)["pvalue"]["x"]), n)
+
+
+def test_a_better_family_accounts_for_the_chicks_with_no_ticks():
+    ticks = ct.datasets.grouse_ticks()
+    poisson, nbinom = (ct.glm("TICKS ~ HEIGHT + YEAR", ticks, name) for name in ("poisson", "nbinom2"))
+    assert ct.checks.zeros(poisson, seed=2).pvalue < 0.002 and ct.checks.zeros(nbinom, seed=2).pvalue > 0.1
+
+
+def test_extra_zeros_are_found_beside_large_counts_and_pass_for_a_small_k_beside_small_ones():
+    def both_models(mean):
+        rng = np.random.default_rng(1)
+        Y = rng.negative_binomial(3, 3 / (3 + mean), (200, 200)) * (rng.random((200, 200)) > 0.3)
+        return (ct.glm("y ~ 1", {"y": Y[0]}, "nbinom2", zeros=zeros).refit(Y) for zeros in (None, "~ 1"))
+
+    plain, extra = both_models(mean=6)
+    shares = expit(extra.theta["zeros: Intercept"])
+    assert np.mean(extra.aic < plain.aic) > 0.95 and plain.theta["k"].median() < 1
+    assert shares.mean() == pytest.approx(0.3, abs=3.5 * shares.sem())
+    plain, extra = both_models(mean=1)
+    assert np.mean(extra.aic < plain.aic) < 0.5
+    assert expit(extra.theta["zeros: Intercept"]).std() > 3 * shares.std()
+
+
+def test_nudging_bare_quadrats_makes_the_answer_depend_on_the_nudge_and_the_ordered_beta_needs_none():
+    rng, x = np.random.default_rng(1), np.repeat([0, 1], 1000)
+    cover = rng.beta(5 * expit(-x), 5 * expit(x)) * (rng.random(2000) > expit(x - 2))
+    slopes = [
+        ct.glm("y ~ x", {"x": x, "y": np.maximum(cover, nudge)}, "beta").params["x"] for nudge in (1e-2, 1e-8)
+    ]
+    ordered = ct.glm("y ~ x", {"x": x, "y": cover}, "ordbeta")
+    assert abs(slopes[0] / slopes[1] - 1) > 0.1
+    assert ordered.params["x"] == pytest.approx(-1, abs=3.5 * ordered.bse["x"])
