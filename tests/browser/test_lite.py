@@ -101,6 +101,9 @@ def test_a_chapter_runs_with_live_sliders_and_the_students_own_files(page):
     page.locator(".ct-live").get_by_role("slider").press("End")
     expect(picture).not_to_have_attribute("src", before, timeout=PATIENCE)
     expect(page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
+    compared = python(page, "import statsmodels")  # which a local Pyodide may lack
+    assert compared == "" or compared.startswith("This cell was skipped")
+    assert "absent" in python(page, "import absent")
     follow_the_markup(page)
     use_own_files(page)
 
@@ -123,11 +126,12 @@ def test_an_exercise_gives_hints_is_kept_and_its_download_is_graded(page, site, 
     page.wait_for_function("[...jupyterapp.shell.widgets('main')].every(tab => !tab.context?.model.dirty)")
     page.goto(page.url)
     expect(answer).to_contain_text("x + x", timeout=PATIENCE)
-    page.get_by_role("menuitem", name="File").click()
+    answer.fill("def double(x): return x * 2  # at the last moment")
     with page.expect_download() as download:
-        page.locator(".lm-Menu").get_by_text("Download", exact=True).click()
+        page.locator(".jp-NotebookPanel-toolbar").get_by_text("Download").click()
     download.value.save_as(tmp_path / "class/ana.ipynb")
     page.goto("about:blank")
+    assert "at the last moment" in (tmp_path / "class/ana.ipynb").read_text("utf-8")
 
     options = ["--solutions", site.parent / "course/solutions", "--out", tmp_path / "grades"]
     result = CliRunner().invoke(app, ["grade", str(tmp_path / "class"), *map(str, options)])

@@ -143,7 +143,10 @@ def test_keeps_what_a_column_means(read, cells, expected):
             "plot,x\np1,1\np2,2\n\np3,\n",
             {"plot": ["p1", "p2", "p3"], "x": pytest.approx([1, 2, np.nan], nan_ok=True)},
         ),
-        ("sp,x\nAa b,u\nCc d,v\n\nEe f,\n", {"sp": ["Aa b", "Cc d", "Ee f"], "x": ["u", "v", np.nan]}),
+        (
+            "sp,x\nAa b,u\nCc d,v\n\nEe f,\n",
+            {"sp": ["Aa b", "Cc d", "Ee f"], "x": pytest.approx(["u", "v", np.nan], nan_ok=True)},
+        ),
         ("sp,host\nA,oak\nB,ash\n", {"sp": ["A", "B"], "host": ["oak", "ash"]}),
         ("a,tags\n1,x;y\n2,y;z\n", {"a": [1, 2], "tags": ["x;y", "y;z"]}),
         ('a,note\n1,"two\nlines"\n2,5" pot\n', {"a": [1, 2], "note": ["two\nlines", '5" pot']}),

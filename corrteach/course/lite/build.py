@@ -39,6 +39,8 @@ def build(files: Path, listed: contents.Parts, out: Path, pyodide: list[Path]) -
     settings = json.loads((materials.JUPYTER / "labconfig/default_setting_overrides.json").read_bytes())
     settings.setdefault("@jupyterlab/docmanager-extension:plugin", {})["autosaveInterval"] = 1
     settings.setdefault("@jupyterlab/notebook-extension:tracker", {})["autoStartDefaultKernel"] = True
+    download = {"name": "download", "command": "corrteach:download", "rank": 45}  # which page.js defines
+    settings.setdefault("@jupyterlab/notebook-extension:panel", {})["toolbar"] = [download]
     _write_json(project / "overrides.json", settings)
     _write_json(project / "jupyter-lite.json", {"jupyter-config-data": _page_settings(bool(pyodide))})
     options = {

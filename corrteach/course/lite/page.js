@@ -33,6 +33,15 @@ setInterval(() => {
   if (banner.textContent !== text) banner.textContent = text;
 }, 250);
 
+commands.addCommand("corrteach:download", {
+  label: "Download",
+  caption: "Download this notebook, to hand it in or to keep it",
+  async execute() {
+    await shell.currentWidget.context.save(); // or the last second's typing would be missing
+    await commands.execute("docmanager:download");
+  },
+});
+
 // Or a browser that is short of space may clear the student's work.
 let persistence;
 contents.fileChanged.connect(() => (persistence ??= navigator.storage?.persist()));

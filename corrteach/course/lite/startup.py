@@ -8,6 +8,7 @@ import zipfile
 from typing import Any
 
 FIRST_NEEDED = ["pandas", "scipy.special", "matplotlib.figure"]  # by the first figure of every chapter
+FOR_COMPARISON = ["statsmodels"]  # which a chapter shows beside corrteach, and does not build on
 
 
 def reuse_bytecode(built: int) -> None:
@@ -38,7 +39,7 @@ def warm_up() -> None:
 
 def _pass_over_absent_library(shell: Any, _kind: type, error: ImportError, *_: Any, **__: Any) -> None:
     """A local Pyodide may hold only some of its libraries. The rest of the chapter can still run."""
-    if "included in the Pyodide distribution" in "".join(getattr(error, "__notes__", [])):
+    if error.name in FOR_COMPARISON:
         print(f"This cell was skipped: it needs {error.name}, which could not be loaded from this site.")
     else:
         shell.showtraceback()
