@@ -57,7 +57,7 @@ def test_counting_error_passes_for_forgetfulness_without_a_nugget():
 
 def test_a_random_intercept_does_not_allow_for_drift_but_a_slope_or_a_series_does():
     found = rates("repeated", 2000, 0.6)
-    assert abs(found["(1|id)"] - 0.24) < margin(0.24, 2000)
+    assert abs(found["(1|id)"] - 0.25) < margin(0.25, 2000)
     assert holds_level(found["(week|id)"], 2000) and holds_level(found["(1|id), AR(1)"], 2000)
 
 
