@@ -134,6 +134,7 @@ def r_examples(tmp_path, monkeypatch):
     d = pd.DataFrame({"sp": np.array(tree.tips)[sp], "site": site, "g": sp, "f": rng.choice(list("abc"), 72)})
     d = d.assign(x=rng.normal(size=72), y=rng.normal(size=12)[sp] + rng.normal(size=72), v=0.2, phy=d["sp"])
     d = d.assign(count=rng.poisson(np.exp(d["y"])), yes=(d["y"] > 0).astype(int), mass=np.exp(d["y"]))
+    d = d.assign(year=d.index, t=sp, id=site, diet=d["f"], east=sp, north=site)
     d.to_csv("d.csv")
     tree.write("tree.nwk")
     fit = ct.lmm("y ~ x + f + (1|g)", d)

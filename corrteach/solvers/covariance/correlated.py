@@ -158,9 +158,7 @@ class CorrelatedRows(Covariance):
         return isinstance(field, Map) and field.power == 1 and is_plain and not self.residual.latent
 
     def workload(self, rows: int, columns: int) -> tuple[int, int]:
-        if self.has_ladder:
-            return rows * columns, 250_000
-        return super().workload(rows, columns)
+        return rows * columns + self.cells, 250_000
 
     def take(self, sets: Sets) -> Self:
         return replace(super().take(sets), residual=self.residual.take(sets), terms=self.terms.take(sets))
