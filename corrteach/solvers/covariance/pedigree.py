@@ -127,7 +127,7 @@ class Rotated(Covariance):
 def _unit_columns(effect: Effect) -> tuple[sparse.csr_array, Floats]:
     """The effect's Z with each column scaled to length 1, and the squared lengths that they had."""
     values, rows, size = effect.values[0, :, 0], np.arange(len(effect.groups)), effect.Z.size
-    squares = np.bincount(effect.levels, values**2, size)
+    squares = np.bincount(effect.levels, values**2, size).astype(float)
     scaled = values / np.sqrt(squares + 1e-300)[effect.levels]
     return sparse.csr_array((scaled, (rows, effect.levels)), shape=(len(rows), size)), squares
 

@@ -166,7 +166,8 @@ class Approximation:
         """A guess at the mode for other parameters, good to first order, which needs no new factorisation."""
         excess, y = self._excess(x), self.problem.y
         pull = -self.weights * excess
-        if self.family.parameters:
+        own = slice(self.problem.of_theta.stop, None)
+        if not np.array_equal(x[:, own], self.x[:, own]):
             pull += self.problem.family_at(x).derivatives(self.eta, y)[0] - self._score_at_mode
         step = excess + self.smoother.smooth(pull)
         return self.eta + _trusted(step, _lengths(self.family, self.eta, step))
@@ -195,13 +196,32 @@ class Approximation:
         bend = np.where(self.problem.covariance.parameters.is_sd, SD.variance_bend(theta), 0)
         diagonal(information)[:, of_theta] += np.fmax(bend * self.gradient[:, of_theta], 0.1)
         if of_theta.stop < size:
-            own = self._differences(axes[of_theta.stop :])
+            several = size - of_theta.stop > 1  # then the error of a rough mode spoils their differences
+            own = self._own_information(shifts) if several else self._differences(axes[of_theta.stop :])
             information[:, of_theta.stop :], information[:, :, of_theta.stop :] = own, own.mT
         return information
 
     def hessian(self) -> Floats:
         hessian = self._differences(np.eye(self.x.shape[1]))
         return (hessian + hessian.mT) / 2
+
+    def _own_information(self, shifts: list[Floats]) -> Floats:
+        """The same for the family's own parameters (sets, own, K), which move the score by m."""
+        problem = self.problem
+        *_, bends, moves = problem.family.own_derivatives(
+            self.x[:, problem.of_theta.stop :], self.eta, problem.y
+        )
+        rows = []
+        for j, move in enumerate(moves):
+            drift = self.smoother.smooth(move)
+            left = move - self.weights * drift
+            by_theta = [dot(left, shift) for shift in shifts]
+            rows.append(
+                np.column_stack(
+                    [problem.predictors.collect(left), *by_theta, bends[:, j] + dot(moves, drift).T]
+                )
+            )
+        return -2 * np.stack(rows, 1)
 
     def _differences(self, axes: Floats) -> Floats:
         """How the gradient changes along each axis, (sets, axes, K)."""
