@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corrteach.arrays import Flags, Floats, Ints
-from corrteach.solvers.families.family import INVERSE, OWN_STEP, Family
+from corrteach.solvers.families.family import INVERSE, Family
 from corrteach.solvers.fixed_effects import AbsorbedFactor, Predictors
 from corrteach.solvers.linalg import diagonal, dot, eigen, inverse_root, invert, take
 from corrteach.solvers.parameters import Parameter, Parameters
-from corrteach.solvers.search.differences import central
 from corrteach.solvers.search.optimise import minimise
 
 TOLERANCE = 1e-9  # of the deviance that a further step would gain
