@@ -5,7 +5,7 @@ Every method takes one `value` of ρ or of the range for each data set (or one f
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -295,7 +295,7 @@ def _distances(points: Floats, others: Floats) -> Floats:
     return np.sqrt(sum((points[..., :, None, k] - others[..., None, :, k]) ** 2 for k in axes))
 
 
-def _by_group(stacks: list[tuple[Ints, Floats]], columns: Floats) -> Floats:
+def _by_group(stacks: Sequence[tuple[Ints, Floats]], columns: Floats) -> Floats:
     """Each group's rows of the columns, times its matrix."""
     result = np.empty(columns.shape)
     for rows, matrices in stacks:
