@@ -146,3 +146,20 @@ def test_the_front_page_leads_to_the_contents_and_a_missing_python_is_explained(
     page.get_by_role("link", name="Run the course").click()
     page.locator(".jp-MarkdownViewer").get_by_role("link", name="3. Signal").click()
     expect(page.locator(".corrteach-status")).to_contain_text("could not be loaded", timeout=PATIENCE)
+
+
+def test_slow_saves_do_not_take_each_other_for_a_conflict(page):
+    page.context.route("**/pyodide/**", lambda route: route.abort())
+    page.add_init_script("delete Navigator.prototype.serviceWorker")
+    page.get_by_role("link", name="Do the exercises").click()
+    answer = page.locator(".jp-CodeCell .cm-content").first
+    answer.wait_for()
+    page.evaluate(
+        """() => {
+          const {contents} = jupyterapp.serviceManager, save = contents.save.bind(contents);
+          contents.save = (...file) => save(...file).then(it => new Promise(ok => setTimeout(ok, 2500, it)));
+        }"""
+    )
+    answer.fill("typed")
+    page.wait_for_function(f"!{NOTEBOOK}.context.model.dirty")
+    expect(page.get_by_text("File Changed")).to_have_count(0, timeout=100)

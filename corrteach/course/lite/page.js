@@ -33,6 +33,19 @@ setInterval(() => {
   if (banner.textContent !== text) banner.textContent = text;
 }, 250);
 
+// A save that began while a slow one was under way would take it for someone else's, and ask what to do.
+const queued = new WeakSet();
+shell.currentChanged.connect((_, { newValue }) => queueSaves(newValue?.context));
+for (const tab of tabs()) queueSaves(tab.context);
+
+function queueSaves(context) {
+  if (!context || queued.has(context)) return;
+  queued.add(context);
+  const save = context.save.bind(context);
+  let last = Promise.resolve();
+  context.save = () => (last = last.then(save, save));
+}
+
 commands.addCommand("corrteach:download", {
   label: "Download",
   caption: "Download this notebook, to hand it in or to keep it",
