@@ -74,7 +74,7 @@ def forecast(
     """
     residual, held, count = model.residual, model.at(estimates), len(new.y)
     parts = [_term(model, estimates, new, j) for j in range(len(new.random))]
-    noise = np.ones(count)
+    noise: Floats = np.ones(count)
     if isinstance(residual, Evolved):
         part, noise = _evolved(residual, estimates, new, by_request)
         parts.append(part)
@@ -150,7 +150,7 @@ def _field(residual: Correlated, estimates: Estimates, new: Design, are_fitted: 
     def part(some: slice) -> tuple[Floats, Floats]:
         alike = (1 - nugget) * residual.field.between(value, positions[some], groups[some])[0]
         if are_fitted:
-            alike += nugget * np.eye(*alike.shape, some.start)
+            alike += nugget * np.eye(len(alike), len(groups), some.start)
         # A latent nugget is a part of the mean. In a normal model it is noise around the mean.
         own = variances[some] * (1 if residual.latent else 1 - nugget)
         return np.sqrt(variances[some, None]) * alike * sd, own
@@ -180,7 +180,8 @@ def _term(model: Model, estimates: Estimates, new: Design, j: int) -> Part:
     loadings = term.values[0] @ covariance
 
     def part(some: slice) -> tuple[Floats, Floats]:
-        alike, own = term.codes[some, None] == fitted.codes, np.ones(1)
+        alike = term.codes[some, None] == fitted.codes
+        own: Floats = np.ones(1)
         if any(model.random.relatives[j]):
             among, own = _kinship(model, estimates, j, term.codes[some], new.source.iloc[some])
             alike = among[:, fitted.codes]
@@ -230,7 +231,7 @@ def _matched(labels: Sequence[Any], names: Sequence[Any], source: str) -> Ints:
     known = trees.match_tips(labels, [labels[0], *names], "drop")[1:]
     if known.min() < 0:
         raise InputError(
-            f"{names[known.argmin()]} is not in {source}, so it has no neighbours to borrow from. Check the "
+            f"{names[int(known.argmin())]} is not in {source}, so it has no neighbours to borrow from. Check the "
             "spelling, or add it there and fit again; for a typical one, use random=False."
         )
     return known

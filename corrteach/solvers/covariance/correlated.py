@@ -100,7 +100,8 @@ class Eliminated:
         shape = len(theta), -1, mixed.shape[-1]
         if mixed.size:
             cross = cross - mixed.reshape(shape).mT @ self.response.reshape(shape)
-        self.logdet, self.cross, self.rest = logdets.sum(1), cross, np.empty((len(theta), 0, 0))
+        self.logdet, self.cross = logdets.sum(1), cross
+        self.rest: Floats = np.empty((len(theta), 0, 0))
         if rest:
             self.rest, logdet = _posterior(layout.rest_template, theta, cross[:, :rest, :rest])
             self.logdet += logdet
