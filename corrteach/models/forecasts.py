@@ -231,7 +231,7 @@ def _matched(labels: Sequence[Any], names: Sequence[Any], source: str) -> Ints:
     known = trees.match_tips(labels, [labels[0], *names], "drop")[1:]
     if known.min() < 0:
         raise InputError(
-            f"{names[int(known.argmin())]} is not in {source}, so it has no neighbours to borrow from. Check the "
-            "spelling, or add it there and fit again; for a typical one, use random=False."
+            f"{names[int(known.argmin())]} is not in {source}, so it has no neighbours to borrow from. "
+            "Check the spelling, or add it there and fit again; for a typical one, use random=False."
         )
     return known

@@ -62,8 +62,8 @@ def choose_covariance(random: RandomTerms, residual: Residual, family: Family) -
     if isinstance(residual, Correlated):
         terms = Terms.of(parameters, residual.field.groups)
         if residual.latent:
-            general = Blocked(Parameters(effects)) if effects else None
-            return LatentProcess(parameters, residual, terms, general=general)
+            blocks = Blocked(Parameters(effects)) if effects else None
+            return LatentProcess(parameters, residual, terms, general=blocks)
         return CorrelatedRows(parameters, residual, terms)
     if residual.correlated:
         return Whitened(parameters, residual)
