@@ -256,6 +256,10 @@ class Calibration(printing.Printed):
     def _verdict(self) -> str:
         if np.isnan(self.detectable):
             return "anova does not reach 80% power at any of these effects."
+        if self.power.query("method == 'anova'")["power"].diff().max() > 0.6:
+            return (
+                "Power jumps past 80% between two of these effects. Give effects= that lie closer together."
+            )
         return f"anova has 80% power at an effect of about {printing.number(self.detectable, 2)}."
 
     @staticmethod
