@@ -161,6 +161,7 @@ def contrast_limits(tests: Tests, weights: Floats, support: Support, method: Kin
             before, stretch = (stretch, over), stretch - np.clip(np.nan_to_num(over / slope), -0.7, 0.7)
             if not (np.abs(over[usable]) > 0.01).any():
                 break
+        stretch = stretch if tests.trusts_ratio else np.maximum(stretch, 0)  # as in the test
         return centre + guess * np.exp(np.where(usable, stretch, 0))
 
     with np.errstate(all="ignore"):
@@ -207,7 +208,7 @@ def honest_errors(tests: Tests, rows: Floats, se: Floats, df: Floats) -> tuple[F
 
 def _distance(tests: Tests, weights: Floats, y: Floats) -> Callable[[Floats], Floats]:
     """The χ² of each data set against a value of the contrast: by likelihood ratio if there is one."""
-    if tests.has_likelihood:
+    if tests.trusts_ratio:
         model = tests.model.by_ml()
         best = log_likelihood(model, model, y)
         return lambda values: 2 * (best - log_likelihood(model, _holding(model, weights, values), y))

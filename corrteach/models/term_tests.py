@@ -50,14 +50,19 @@ class Tests:
         return "kernel" in self.estimates.extras or not self.model.no_likelihood
 
     @property
+    def trusts_ratio(self) -> bool:
+        """plog does not maximise the likelihood that it reports, and its ratio errs even when simulated."""
+        return self.has_likelihood and not (self.model.method.is_penalised and self.model.residual.correlated)
+
+    @property
     def ran_off(self) -> Flags:
         """Whether separation has sent a coefficient towards infinity."""
         return self.estimates.separated & (not self.model.method.is_penalised)
 
     @property
     def usual(self) -> Kind:
-        """What R's car::Anova or drop1 would do."""
-        return "lrt" if self.has_likelihood and not self.model.is_gaussian else "wald"
+        """The test for plenty of data."""
+        return "lrt" if self.trusts_ratio and not self.model.is_gaussian else "wald"
 
     def support(self, term: FixedTerm) -> Support:
         if not (self.model.design.random or self.model.residual.parameters):
@@ -235,7 +240,7 @@ class Tests:
         return TermTest(name, statistic, df, denominator, wald.upper_tail(statistic, df, denominator))
 
     def _simulated(self, term: FixedTerm, support: Support) -> TermTest:
-        by_likelihood = self.has_likelihood  # its null distribution depends less on the variances than Wald's
+        by_likelihood = self.trusts_ratio  # its null distribution depends less on the variances than Wald's
         rough = self._by_wald(term, support, self.approximation(support))
         if by_likelihood:
             observed = self._by_likelihood(term, "lrt").statistic
@@ -249,6 +254,8 @@ class Tests:
         if np.isnan(test.pvalue).all():
             note = f"Data could not be simulated without {term.name}, so its F-test is only approximate."
             return replace(rough, notes=[note])
+        if not by_likelihood:  # these fits are too biased to show that Wald's own test is timid
+            test.pvalue = np.maximum(test.pvalue, self._by_wald(term, support, "wald").pvalue)
         test.notes = [f"{term.name}: {note}" for note in test.notes]
         return test
 
