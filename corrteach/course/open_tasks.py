@@ -328,3 +328,30 @@ FISH = Task(
         "That takes the species to be independent.": _meta(" + (1|paper) + (1|species)"),
     },
 )
+
+
+def _geckos(rng: RandomState, sign: int) -> pd.DataFrame:
+    gecko, week = np.indices((24, 30)).reshape(2, -1)
+    male, weeks = rng.permutation(24)[gecko] % 2, np.arange(30)
+    drift = rng.normal(size=(24, 30)) @ np.linalg.cholesky(0.8 ** np.abs(weeks[:, None] - weeks)).T
+    growth = 0.5 + 0.12 * sign * male
+    mass = 25 + 3 * male + growth * week + rng.normal(0, 0.5, 24)[gecko] + drift.ravel()
+    return pd.DataFrame({"gecko": gecko + 1, "male": male, "week": week, "mass": mass.round(1)})
+
+
+_GROWTH = "mass ~ week * male"
+GECKOS = Task(
+    _geckos,
+    "week:male",
+    [
+        lambda d: ct.lmm(f"{_GROWTH} + (1|gecko)", d[d["week"].isin([0, 29])]),  # each gecko's gain
+        lambda d: ct.lmm(f"{_GROWTH} + (week|gecko)", d),
+        lambda d: ct.lmm(f"{_GROWTH} + (1|gecko)", d, correlation=ct.ar1("week", by="gecko")),
+    ],
+    {
+        "That allows for geckos that are heavy, but not for geckos that drift. Check the residuals.": (
+            lambda d: ct.lmm(f"{_GROWTH} + (1|gecko)", d)
+        ),
+        "That takes all the weighings to be independent.": lambda d: ct.lm(_GROWTH, d),
+    },
+)

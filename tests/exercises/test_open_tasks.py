@@ -70,6 +70,7 @@ def test_the_conclusion_cannot_be_guessed_and_must_follow_from_the_numbers():
         ("BEES", 12694.0),
         ("SNAILS", 157790.0),
         ("FISH", 4831.0656),
+        ("GECKOS", 43568.5),
     ],
 )
 def test_a_name_gives_the_same_table_in_every_release(task, total):
