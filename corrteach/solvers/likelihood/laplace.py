@@ -341,6 +341,12 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
             )
         if family.coefficients and family.measure == "probability":
             yield zeros_from_groups(found)
+        if len(family.coefficients) == 1 < len(family.parameters):
+            # Where overdispersion took all the zeros, they and wider groups may take over from it.
+            points = found.x.copy()
+            points[:, of_theta] += np.copysign(0.5, points[:, of_theta])
+            points[:, -2:] = 0.4, 0.8
+            yield Starts(points[:, None], np.abs(found.x[:, -1:]) < ON_EDGE, thorough=True)
         if family.contains_plain:  # the random effects alone may explain the overdispersion
             simpler, _ = _maximise(replace(problem, family=family.plain))
             behind = found.value > simpler.value - 2 * family.plain.constant(y) + 1e-5
