@@ -262,7 +262,7 @@ def ratio_statistic(full: Fit, reduced: Fit) -> tuple[Statistic, Fit]:
         shared = {name: values for name, values in (data or {}).items() if name in reduced.model.design.frame}
         return likelihood_ratio(refits, reduced.refit(refits.responses, data=shared or None))
 
-    return Statistic(full, "likelihood ratio", ratio, "upper", notes, is_pivotal=True), reduced
+    return Statistic(full, "likelihood ratio statistic", ratio, "upper", notes, is_pivotal=True), reduced
 
 
 def simulate_test(

@@ -152,8 +152,9 @@ def test_the_mean_of_the_real_meta_analysis_needs_more_than_the_usual_interval()
     # The phylogenetic variance ranges over its own interval, since we do not know it.
     variances = {"1|phy": np.geomspace(0.01, 0.23, N)}
     again = fit.refit(fit.simulate(N, {"Intercept": 0}, variances, seed=2))
-    errors = (again.params / again.bse)["Intercept"].abs()
-    limits = ct.intervals(fit).loc["Intercept"]
-    multiplier = (limits["upper"] - limits["estimate"]) / fit.bse["Intercept"]
-    assert inflated((errors > 1.96).mean(), N) and holds_level((errors > multiplier).mean(), N)
+    assert inflated(rejection_rate(again.pvalues["Intercept"]), N)
+    assert holds_level(rejection_rate(ct.anova(again)["pvalue"]["Intercept"]), N)
+    # The chapter checks the interval through its test, so the two must agree.
+    limits, pvalue = ct.intervals(fit).loc["Intercept"], ct.anova(fit).loc["Intercept", "pvalue"]
+    assert ct.intervals(fit, level=1 - pvalue).loc["Intercept", "upper"] == pytest.approx(0, abs=1e-6)
     assert np.tanh(limits).round(2).tolist() == [-0.16, -0.45, 0.17]  # as in the chapter's write-up

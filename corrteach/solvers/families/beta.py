@@ -100,7 +100,9 @@ class OrderedBeta(Family):
 
     def boundary_note(self, theta: Mapping[str, Floats]) -> str | None:
         absent = [end for end, cut in (("0", "lower cut"), ("1", "upper cut")) if np.isinf(theta[cut][0])]
-        note = f"No share is exactly {' or '.join(absent)}, so that cut is infinite. That is harmless."
+        note = (
+            f"No share is exactly {' or '.join(absent)}, so the fit gives that no chance (an infinite cut)."
+        )
         return note if absent else None
 
     def allows(self, y: Floats) -> Flags:
