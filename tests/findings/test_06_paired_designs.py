@@ -120,6 +120,7 @@ def test_the_bootstrap_holds_its_level_in_a_small_unbalanced_study():
     assert holds_level(rejection_rate(paired_t(Y, table)), n)
     assert inflated(rejection_rate(observed.pvalue), n)
     assert conservative(rejection_rate(full.refit(Y).pvalues[NATIVE]), n)
+    assert holds_level(rejection_rate(ct.anova(full.refit(Y[:N]))["pvalue"]["origin"]), N)
 
 
 def test_the_tree_adds_power_only_when_there_is_little_noise():
