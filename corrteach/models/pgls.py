@@ -58,7 +58,8 @@ def pgls(
         raise InputError(f'The fourth argument is the model of evolution. Write species="{model}".')
     process = PROCESSES[choose("model", model, PROCESSES)]
     method = NormalLikelihood(check_flag("reml", reml), "residual")
-    table, errors = data, []
+    table = data
+    errors: list[str] = []
     if se is not None:
         table, *errors = with_column(as_table(data), se, "se")
 

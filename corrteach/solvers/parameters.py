@@ -226,6 +226,10 @@ class Persistence(Decay):
 
     limits = (0.0, 1.0)
 
+    def __init__(self, name: str, distances: Floats, *, as_range: bool) -> None:
+        super().__init__(name, distances, as_range=as_range)
+        self.starts = np.arcsin((self.grid[1:-1] - self.middle) / self.reach)  # uneven gaps make low peaks
+
     def value(self, x: Floats) -> Floats:
         return np.exp(-self.rate(x))
 
@@ -249,7 +253,7 @@ class Autocorrelation(Parameter):
     def __init__(self, name: str, step: float, span: float, *, amid_noise: bool = False) -> None:
         self.name, self.step, self.span, self.peaks_anywhere = name, step, span, amid_noise
         self.reach = np.arctanh(0.999 ** (step / span))
-        self.starts = np.array([-3, -1.3, -0.4, 0.4, 1.2, 2.4] if amid_noise else [-0.6, 0.3, 1.0, 2.1])
+        self.starts = np.array([-3, -1.3, -0.4, 0, 0.4, 1.2, 2.4] if amid_noise else [-0.6, 0.3, 1.0, 2.1])
 
     def value(self, x: Floats) -> Floats:
         one_step = np.tanh(self.reach * np.sin(x / self.reach))
@@ -269,11 +273,12 @@ class Autocorrelation(Parameter):
 
 
 class Share(Interval):
-    """A share of the variance, from `least` to 1."""
+    """A share of the variance, from `least` to 1. Where the least is not zero, tiny shares matter."""
 
     def __init__(self, name: str, least: float) -> None:
-        super().__init__(name, least, 1.0, knee=0.2, limits=(0, 1))
-        self.starts = self.coordinate(np.array([0.03, 0.35, 0.85]))
+        super().__init__(name, least, 1.0, knee=1e4 * least or 0.2, limits=(0, 1))
+        self.peaks_anywhere = least > 0
+        self.starts = self.coordinate(np.array([2 * least, 1e-3, 0.03, 0.35, 0.85])[0 if least else 2 :])
 
 
 class Parameters:

@@ -44,7 +44,6 @@ HEAVY = 1000.0  # weights beyond this, as of large counts, cost an explicit inve
 class Blocked(Covariance):
     """The layout waits until it is needed: behind a shortcut it may never be, and may be too large."""
 
-    weights: Floats | None = None
     part_of: "tuple[Blocked, Sets] | None" = None
 
     @cached_property
@@ -63,10 +62,10 @@ class Blocked(Covariance):
 
     def take(self, sets: Sets) -> Self:
         weights = None if self.weights is None else take(self.weights, sets)
-        return type(self)(self.parameters, weights, (self, sets))
+        return type(self)(self.parameters, (self, sets), weights=weights)
 
     def weighted(self, weights: Floats) -> Self:
-        return type(self)(self.parameters, weights, (self, slice(None)))
+        return type(self)(self.parameters, (self, slice(None)), weights=weights)
 
     def load(self, columns: Floats) -> Products:
         return _Loaded(self.layout, columns, self.weights)
@@ -341,7 +340,8 @@ class _BlockedSmoother:
 
     def slopes(self, left: Floats, right: Floats) -> Floats:
         # d log|I + WG| = tr(H·d(ΛΛ′)) for H = Z′(W − WSW)Z, and HΛ = Z′WZΛA⁻¹ needs no subtraction.
-        layout, gram, slopes = self.layout, self.blocks.gram, np.zeros(self.theta.shape)
+        layout, gram = self.layout, self.blocks.gram
+        slopes: Floats = np.zeros(self.theta.shape)
         if layout.n_rest:
             coupling = layout.coupling
             remainder = coupling.times(self.mixed - coupling.after(gram, self.response), self.rest.covariance)

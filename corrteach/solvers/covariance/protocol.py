@@ -52,6 +52,7 @@ class Covariance(ABC):
 
     parameters: Parameters
     general: "Covariance | None" = field(default=None, kw_only=True)
+    weights: Floats | None = field(default=None, kw_only=True)  # W for `load`, if it is not 1
 
     least_residual = 1e-6  # the residual's smallest share of the variance that costs no digits
 

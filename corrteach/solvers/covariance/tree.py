@@ -72,7 +72,6 @@ class Nested(Covariance):
     lengths: Floats  # (terms, nodes, trees)
     tips: Ints
     loading: Floats
-    weights: Floats | None = None
 
     @classmethod
     def of(cls, parameters: Parameters, phylogeny: Forks | None) -> Self | None:

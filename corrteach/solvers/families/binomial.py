@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -23,7 +24,8 @@ from corrteach.solvers.families.family import (
 class Binomial(Family):
     """ℓ = y·log p + (trials − y)·log(1 − p), for any link."""
 
-    distribution, links = "binomial", (LOGIT, PROBIT, CLOGLOG, LOG)
+    distribution = "binomial"
+    links: ClassVar[tuple[Link, ...]] = (LOGIT, PROBIT, CLOGLOG, LOG)
     takes_trials = takes_weights = True
 
     @classmethod

@@ -202,7 +202,7 @@ class ZeroInflated(Family):
         return self.base.variance(mean * (1 + self._odds)) / (1 + self._odds) + self._odds * mean**2
 
     def expected_weight(self, eta: Floats) -> Floats:
-        lost = 0.0  # by not knowing which zeros are extra
+        lost: Floats | float = 0.0  # by not knowing which zeros are extra
         if not self._is_hurdle:
             _, score, _, r, _ = self._of_base(eta, np.zeros(1))
             lost = self._odds * r * score**2

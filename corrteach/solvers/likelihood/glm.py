@@ -161,7 +161,7 @@ def joint_covariance(
         above, below = (np.column_stack([*family.at(own + way, y).theta.values()]) for way in (step, -step))
         slopes[:, size:, j] = np.nan_to_num((above - below) / 2e-6)  # one that is infinite stays so
     errors = np.sqrt(diagonal(covariance)[:, covariance.shape[1] - len(family.coefficients) :])
-    return slopes @ covariance @ slopes.mT, (errors > ENDLESS_ERROR).any(1)
+    return slopes @ covariance @ slopes.mT, errors.max(1, initial=0) > ENDLESS_ERROR
 
 
 def _inverse(information: Floats) -> Floats:

@@ -313,7 +313,7 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
 
     def zeros_from_groups(found: Minimum) -> Starts:
         """Where a variance ended at zero, groups that differ widely may explain the zeros in place of γ."""
-        points, vanished = found.x.copy(), (np.abs(found.x[:, of_theta]) < ON_EDGE).any(1)
+        points, vanished = found.x.copy(), np.abs(found.x[:, of_theta]).min(1) < ON_EDGE
         if vanished.any():
             sets = np.flatnonzero(vanished)
             simpler = _maximise(replace(problem.take(sets), family=family.plain))[0].x
@@ -328,12 +328,8 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
             search.eta[lost] = plain.eta[lost]
             yield Starts(start_at(terms.starts[0] / 10)[:, None], lost[:, None], thorough=True)
         for j, one in terms.shapes.items():
-            if (
-                one.peaks_anywhere
-            ):  # a latent process, whose SD is last, and which has no slope at an SD of zero
-                points = np.repeat(found.x[:, None], len(one.starts), 1)
-                points[..., of_theta.start + j] = one.starts
-                points[..., of_theta.stop - 1] = np.maximum(np.abs(points[..., of_theta.stop - 1]) / 2, 0.12)
+            if one.peaks_anywhere:
+                points = _faint_processes(found.x, of_theta, terms, j)
                 yield Starts(points, search.values(points, every) < found.value[:, None] + LAPLACE_REACH)
         if terms.size > 1:
             yield from other_sides(
@@ -357,6 +353,19 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
 
     shared_out = np.where(terms.is_sd, terms.typical / np.sqrt(terms.is_sd.sum()), terms.typical)
     return multistart(search, start_at(shared_out), every, candidates), plain
+
+
+def _faint_processes(x: Floats, of_theta: slice, terms: Parameters, rate: int) -> Floats:
+    """x with a weaker latent process at each start of its `rate`, which has no slope at an SD of zero.
+
+    The process's SD is the last of θ. The variance that it gives up goes to any random terms.
+    """
+    starts = terms.shapes[rate].starts
+    points = np.repeat(x[:, None], len(starts), 1)
+    theta, takers = points[..., of_theta], np.flatnonzero(terms.is_sd[:-1])
+    theta[..., takers] = np.hypot(theta[..., takers], 0.9 * theta[..., -1:])
+    theta[..., rate], theta[..., -1] = starts, np.maximum(np.abs(theta[..., -1]) / 2, 0.12)
+    return points
 
 
 def ran_away(theta: Floats, parameters: Parameters) -> Flags:

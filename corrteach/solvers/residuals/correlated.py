@@ -11,7 +11,7 @@ from corrteach.design import Design
 from corrteach.solvers.families.family import Family
 from corrteach.solvers.linalg import Sets
 from corrteach.solvers.parameters import SD, Parameter, Share, StandardDeviation, Truth
-from corrteach.solvers.residuals.fields import Field, Series
+from corrteach.solvers.residuals.fields import Field, Map, Series
 from corrteach.solvers.residuals.independent import Residual
 
 
@@ -43,7 +43,9 @@ class Correlated(Residual):
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
-        least = 0.0 if self.field.gaps.all() else 1e-8  # two rows at one place would make R singular
+        # With no nugget, two rows at one place would make R singular, as a Gaussian kernel all but does.
+        is_smooth = isinstance(self.field, Map) and self.field.power == 2
+        least = 0.0 if self.field.gaps.all() and not is_smooth else 1e-8
         nugget = [Share("nugget", least)] if self.has_nugget else []
         return (self.field.fading, *nugget, *self.base.parameters)
 
