@@ -58,7 +58,8 @@ def lmm(
     check_spare_rows(design)
     if ddf == "kenward-roger" and (random.rates or residual.parameters):
         raise InputError(
-            "Kenward–Roger tests need known correlations. With spatial, ou, ar1 or dispersion=, leave out ddf=."
+            "Kenward–Roger tests need known correlations. With spatial, ou, ar1 or dispersion=, leave out "
+            "ddf=."
         )
     title = "Linear mixed model ({method}, {tests} t-tests)"
     model = Model(design, NORMAL, random, residual, NormalLikelihood(reml, ddf), name=title, notes=notes)

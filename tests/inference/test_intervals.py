@@ -73,7 +73,9 @@ def test_rates_of_change_and_decay_have_limits():
     rng, place = np.random.default_rng(1), np.arange(100) % 25
     places = pd.DataFrame(rng.uniform(size=(25, 2)))
     d = {"place": place, "y": rng.poisson(np.exp(2 + np.sin(6 * places[0].to_numpy()[place])))}
-    mapped = ct.glmm("y ~ x + (1|place)", d | {"x": np.arange(100) // 25}, "poisson", cov={"place": ct.spatial(places)})
+    mapped = ct.glmm(
+        "y ~ x + (1|place)", d | {"x": np.arange(100) // 25}, "poisson", cov={"place": ct.spatial(places)}
+    )
     for fit, name in ((mapped, "range"), (first("plog, 40 species"), "alpha")):
         found = ct.intervals(fit).loc[name]
         assert 0 <= found.lower < 0.7 * found.estimate and found.upper > 1.4 * found.estimate

@@ -80,6 +80,7 @@ def mares() -> pd.DataFrame:
     counts from the first ovulation.
 
     From R. A. Pierson and O. J. Ginther (1987), Follicular population dynamics during the estrous cycle of
-    the mare, Animal Reproduction Science 14: 219-231, as ``Ovary`` in the R package nlme (Pinheiro and Bates).
+    the mare, Animal Reproduction Science 14: 219-231, as ``Ovary`` in the R package nlme (Pinheiro and
+    Bates).
     """
     return read_table(HERE / "mare_follicles.csv")

@@ -88,8 +88,8 @@ def spatial(
         coords = pd.DataFrame.from_dict(dict(coords), orient="index")
     if not isinstance(coords, pd.DataFrame | pd.Series) or not coords.size:
         raise InputError(
-            'spatial needs the names of columns, or coordinates labelled by place, such as d.set_index("site")[["x", "y"]]. '
-            "Without names, rows cannot be matched safely."
+            "spatial needs the names of columns, or coordinates labelled by place, such as "
+            'd.set_index("site")[["x", "y"]]. Without names, rows cannot be matched safely.'
         )
     table = pd.DataFrame(coords).loc[coords.index.notna()]
     numbers = table.apply(pd.to_numeric, errors="coerce").astype(float).mask(table.isna())

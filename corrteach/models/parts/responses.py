@@ -151,7 +151,7 @@ def check_spare_rows(design: Design, others: int = 0) -> None:
     """Estimating a residual variance takes more rows than coefficients and `others` of its parameters."""
     if len(design.y) <= len(design.columns) + others:
         raise InputError(
-            f"{len(design.y)} rows for {len(design.columns)} coefficients leave {'too little' if others else 'nothing'} to estimate the "
+            f"{len(design.y)} rows for {len(design.columns)} coefficients leave too little to estimate the "
             "residual variance from. Use fewer predictors or more rows."
         )
 

@@ -138,7 +138,7 @@ class Likelihood:
     def _gradient(
         self, theta: Floats, sets: Ints
     ) -> tuple[Solution, Floats, Callable[[Floats], Floats], Floats]:
-        """The solution; tr(P·∂V) − y′P·∂V·Py/σ²; the product with V⁻¹; and V⁻¹[X y], made orthonormal in V."""
+        """The solution; tr(P·∂V) − y′P·∂V·Py/σ²; the product with V⁻¹; and V⁻¹[X y], orthonormal in V."""
         covariance, columns = self.covariance.take(sets), self.columns[sets]
         weights = np.broadcast_to(
             1.0 if covariance.weights is None else covariance.weights, columns[:, 0].shape

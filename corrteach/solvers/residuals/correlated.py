@@ -32,7 +32,7 @@ class Locator(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Correlated(Residual):
-    """R = D·((1 − nugget)·C + nugget·I)·D, where C is the `field`'s and D² is the `base`, which is diagonal."""
+    """R = D·((1 − nugget)·C + nugget·I)·D, where C is the `field`'s and D² is the diagonal `base`."""
 
     field: Field
     has_nugget: bool

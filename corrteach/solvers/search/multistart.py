@@ -73,7 +73,7 @@ def multistart(
 def minimise_values(
     values: Values, parameters: Parameters, sets: Ints, exact: Objective | None = None
 ) -> Minimum:
-    """Minimise a deviance from the best of the parameters' starts; by differences, unless `exact` is given."""
+    """Minimise a deviance from the best of its starts; by differences, unless `exact` is given."""
     values, starts = partial(_in_pieces, values, max(len(sets), FEWEST_AT_ONCE)), parameters.starts
     starts = starts[1::2] if exact else starts  # each is dear
     points = starts[None].repeat(len(sets), 0)
