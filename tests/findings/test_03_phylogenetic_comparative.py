@@ -255,3 +255,14 @@ def test_measurement_error_passes_for_a_low_lambda_unless_its_size_is_given():
     ignored, allowed = (ct.pgls("y ~ 1", table, tree, se=se).refit(Y).theta["lambda"] for se in (None, "se"))
     assert np.mean(ignored < 0.75) > 0.75 + margin(0.75, n)
     assert exceeds(np.mean(allowed > 0.9), np.mean(ignored > 0.9) + 0.25, n)
+
+
+def test_whether_home_range_outgrows_metabolism_depends_on_a_model_that_aic_cannot_choose():
+    mammals, tree = ct.datasets.mammals()
+    pagel, ou = (
+        ct.pgls("log(home_range) ~ log(mass)", mammals, tree, model=model, species="species")
+        for model in ("lambda", "OU")
+    )
+    assert abs(pagel.llf - ou.llf) < 1
+    lower_pagel, lower_ou = (ct.intervals(fit).loc["log(mass)", "lower"] for fit in (pagel, ou))
+    assert 0 < lower_ou < 0.75 < lower_pagel
