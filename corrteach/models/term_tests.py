@@ -81,8 +81,8 @@ class Tests:
             if support.by_means:
                 return "means"
             by_satterthwaite = "wobble" in estimates.matrices and model.is_reml and not estimates.theta
-            # Twice as many are asked for if simulation is cheap, since uneven blocks can take half of them.
-            enough = ENOUGH_FOR_SATTERTHWAITE * (1 + null_simulation.is_affordable(model, estimates))
+            # More are asked for if simulation is cheap, since uneven blocks can take half of them.
+            enough = ENOUGH_FOR_SATTERTHWAITE + 5 * null_simulation.is_affordable(model, estimates)
             is_enough = not support.related and support.df >= enough
             if by_satterthwaite and (support.group is None or is_enough):
                 return "wald"
