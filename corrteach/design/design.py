@@ -200,7 +200,7 @@ class Design:
         columns = {name: read_like(self.recipe.data[name], table, name) for name in (*needed, *extra)}
         complete = complete_rows(columns, table.index)
         others = {name: design._on_rows(*complete, len(table), {}) for name, design in others.items()}
-        return own._on_rows(*complete, len(table), others)
+        return replace(own._on_rows(*complete, len(table), others), source=table.iloc[complete[0]])
 
     def _on_rows(
         self,

@@ -112,7 +112,8 @@ def check_same_data(fits: Sequence[Results]) -> None:
         if fit.nobs != first.nobs:
             raise InputError(
                 f"The fits used different rows ({first.nobs:,} and {fit.nobs:,}), so their likelihoods "
-                "cannot be compared. Drop the rows with missing values first, and fit every model to those."
+                "cannot be compared. Drop the rows with missing values or unmatched names from the table, "
+                "and fit every model to the rest."
             )
         if fit.responses.shape != first.responses.shape or not (
             np.array_equal(fit.responses, first.responses, equal_nan=True)

@@ -174,8 +174,9 @@ def _check_shuffle(model: Model, null: Null, groups: Ints) -> None:
         ]
         remedy = f'Shuffle inside groups with within="{enough[0]}", or' if enough else "Instead,"
         raise InputError(
-            f"The rows are correlated even if this null hypothesis is true ({', '.join(correlated)}), and "
-            f"this shuffle would hide that and give false positives. {remedy} {BOOTSTRAP}."
+            f"The rows are correlated or unequally variable even if this null hypothesis is true "
+            f"({', '.join(correlated)}), and this shuffle would hide that and give false positives. "
+            f"{remedy} {BOOTSTRAP}."
         )
     if not _is_changed(model, null, groups):
         raise InputError(

@@ -23,7 +23,7 @@ def check_fit(fit: object, caller: str, advice: str = "", *, kind: type = Fit) -
     if isinstance(fit, Pooled):
         raise InputError(
             f"{caller} needs a fit on one tree, and this result is pooled over {fit.n_trees:,} trees. Its "
-            "params, pvalues and conf_int() allow for all of them. For anything else, fit the model on a "
+            "params, anova and intervals allow for all of them. For anything else, fit the model on a "
             "single tree, such as trees[0], and try others to see whether the answer changes."
         )
     if not isinstance(fit, kind):

@@ -179,7 +179,7 @@ def _rows_to_predict(
         return design.for_table(table.assign(**any_group), random=True, submodels=submodels), random
     rows = design.for_table(table, random=True, extra=places if is_forecast else (), submodels=submodels)
     hidden = [] if is_forecast else list(places[:1])  # a time may be there only as a predictor
-    rows = replace(rows, source=table.iloc[rows.positions].drop(columns=hidden, errors="ignore"))
+    rows = replace(rows, source=rows.source.drop(columns=hidden, errors="ignore"))
     _check_groups_seen(model, table, rows, is_forecast)
     return rows, random
 

@@ -57,8 +57,8 @@ def test_a_variance_is_tested_by_shuffling_across_groups():
 @pytest.mark.parametrize(
     ("model", "formula", "options", "words"),
     [
-        (ct.lmm, "y ~ x + (1|g)", {}, "correlated even if"),
-        (ct.lmm, "y ~ x + (x|g)", {"within": "g"}, r"correlated even if .*x\|g"),
+        (ct.lmm, "y ~ x + (1|g)", {}, "variable even if"),
+        (ct.lmm, "y ~ x + (x|g)", {"within": "g"}, r"variable even if .*x\|g"),
         (ct.lm, "y ~ x + w", {"shuffle": "w"}, "Shuffling w does not test x"),
         (ct.lm, "y ~ x + g", {"shuffle": "g"}, "g cannot be shuffled"),
         (ct.lm, "y ~ x", {"shuffle": "z"}, "z cannot be shuffled"),

@@ -128,7 +128,7 @@ every_case = pytest.mark.parametrize(("terms", "options"), CASES.values(), ids=C
 LATENT = {
     name: CASES[name] for name in ("series", "shared times", "nested, crossed", "smooth map", "small maps")
 }
-NEW = D.iloc[:6].assign(t=[9, 10, 12, 3, -1, 9], day=[9.5, 10, 3.21, 4, -1, 30], north=2.5)
+NEW = D.iloc[:6].assign(t=[9, 10, 12, 3, -1, 9], day=[9.5, 10, 3.21, 4, -1, 30], north=2.5, w=1)
 
 
 @every_case

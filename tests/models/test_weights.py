@@ -27,7 +27,7 @@ def test_means_residuals_predictions_and_r2_are_rs():
     want = [[0.06485779, -0.06147246, -0.08015145], [0.0868543, 0.08712995, 0.08638043]]
     np.testing.assert_allclose(ct.means(fit, "t")[["estimate", "se"]].T, want, rtol=1e-6)
     np.testing.assert_allclose(ct.checks.residuals(fit)[:3], [1.696208, 1.804331, 1.283161], rtol=1e-6)
-    band = fit.predict(D.head(1), interval="prediction")
+    band = fit.predict(D.head(1).assign(w=1), interval="prediction")
     np.testing.assert_allclose(band[["lower", "upper"]], [[-3.148834, 2.836779]], rtol=1e-6)
     assert ct.r2(fit)["marginal"] == pytest.approx(0.2899382)
 
@@ -59,3 +59,20 @@ def test_weighted_counts_pass_their_own_check_of_dispersion():
 def test_refusals(call, message):
     with pytest.raises(ct.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("options", [{}, {"correlation": ct.ar1("day"), "dispersion": "~ t"}])
+def test_a_new_row_has_its_own_weight_so_forecasts_do_not_depend_on_their_unit(options):
+    table = D.head(42).assign(day=range(42))
+    bands = []
+    for one in (table, table.assign(w=100 * table.w)):
+        fit = ct.gls("y ~ x", one.head(40), weights="w", **options)
+        bands.append(fit.predict(one.tail(2), interval="prediction"))
+    np.testing.assert_allclose(*bands, rtol=1e-4)
+    with pytest.raises(ct.InputError, match="depends on its weight"):
+        fit.predict(table.drop(columns="w"), interval="prediction")
+
+
+def test_r2_does_not_credit_a_term_with_what_the_weights_add():
+    with pytest.raises(ct.InputError, match="different weights"):
+        ct.r2(ct.lmm("y ~ x + (1|site)", D, weights="w"), ct.lm("y ~ x", D))

@@ -111,7 +111,7 @@ def weighted(design: Design, extra: Sequence[str], family: str = "gaussian") -> 
             f"Family {family!r}{' with zeros=' * ('zeros' in design.submodels)} takes no weights. For counts "
             "over unequal effort, add offset(log(effort)) to the formula; for anything else, use glmmTMB."
         )
-    return design, Weighted(weights)
+    return design, Weighted(weights, extra[0])
 
 
 def check_response(design: Design, family: Family, residual: Residual, y: Floats) -> None:

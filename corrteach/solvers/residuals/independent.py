@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from corrteach.arrays import Floats
 from corrteach.design import Design
@@ -90,7 +91,7 @@ class Residual:
         return truth.variances["residual"][:, None] * self.variances(np.empty((1, 0)))
 
     def new_variances(self, truth: Truth, new: Design) -> Floats:
-        """The variance of e in new rows, for one fit. A new row has a weight of 1."""
+        """The variance of e in new rows, for one fit."""
         return truth.variances["residual"]
 
     def draw(self, rng: np.random.Generator, mean: Floats, family: Family, truth: Truth) -> Floats:
@@ -118,6 +119,7 @@ class Weighted(Residual):
     """R = diag(1/w): row i is as precise as the mean of wᵢ observations. These are R's `weights`."""
 
     given: Floats
+    column: str
 
     @property
     def weights(self) -> Floats:
@@ -126,6 +128,17 @@ class Weighted(Residual):
     @property
     def known(self) -> dict[str, Floats]:
         return {"weights": self.given}
+
+    def new_variances(self, truth: Truth, new: Design) -> Floats:
+        """Weights have no natural unit, so none can be assumed for a new row."""
+        weights = np.asarray(pd.to_numeric(new.source.get(self.column, np.nan), errors="coerce"), float)
+        if not (weights > 0).all():
+            raise InputError(
+                f"How far a new row may stray depends on its weight. Give each a {self.column!r} above 0 "
+                "(1 for a single measurement, if the rows fitted are means), or predict the mean alone, "
+                'with random=False and interval="confidence".'
+            )
+        return truth.variances["residual"] / weights
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,7 +75,7 @@ class Unequal(Residual):
         return self.base.row_variances(truth) * self._ratios(truth)
 
     def new_variances(self, truth: Truth, new: Design) -> Floats:
-        return truth.variances["residual"] * self.for_design(new)._ratios(truth)[0]
+        return self.base.new_variances(truth, new) * self.for_design(new)._ratios(truth)[0]
 
     def _slopes(self, theta: Floats) -> Floats:
         return theta[:, theta.shape[1] - len(self.names) :] @ self.back.T
