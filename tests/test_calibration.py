@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import corrteach as ct
+from corrteach.inference.planning import resized, without_data
 
 PLAN = pd.DataFrame({"tank": np.repeat(list("abcdef"), 5), "fed": np.repeat([0, 1], 15)})
 TRUTH = {"params": {"Intercept": 0, "fed": 1.5}, "variances": {"1|tank": 0.8, "residual": 1}}
@@ -85,6 +86,26 @@ def test_any_family_can_be_planned(response, family):
 def test_mistakes_are_refused(pilot, options, words):
     with pytest.raises(ct.InputError, match=words):
         ct.calibrate(pilot, **options)
+
+
+def test_series_are_copied_with_their_groups_but_places_and_relatives_are_not():
+    rng = np.random.default_rng(1)
+    d = PLAN.assign(fish=np.arange(30), y=rng.normal(size=30)).merge(pd.Series(range(4), name="t"), "cross")
+    d = d.assign(y=d.y + rng.normal(size=120), east=rng.random(120), north=rng.random(120))
+    series = ct.lmm("y ~ fed + (1|tank)", d, correlation=ct.ar1("t", by="fish"))
+    assert len(set(resized(series, {"tank": 8}, None).model.design.frame["fish"])) == 40
+    kin = ct.pedigree(pd.DataFrame({"animal": range(1, 31), "dam": 50 + np.arange(30) // 3, "sire": 99}))
+    for formula, options, words in [
+        ("(1|tank)", {"correlation": ct.spatial(["east", "north"], nugget=True)}, "related"),
+        ("(1|tank) + (1|fish)", {"cov": {"fish": kin}}, "related"),
+        ("(1|tank)", {"weights": 1 + d.east}, "their name"),
+    ]:
+        with pytest.raises(ct.InputError, match=words):
+            resized(ct.lmm(f"y ~ {formula}", d.assign(fish=d.fish + 1), **options), {"tank": 4}, None)
+
+
+def test_shares_with_zeros_can_be_planned():
+    assert without_data(ct.glm, ["y ~ fed", PLAN, "beta"], {"zeros": "~ 1"}).converged
 
 
 def test_a_plan_needs_every_true_value():

@@ -137,7 +137,8 @@ def _null_of(fit: Fit, statistic: str | Measure, moved: Flags | None, groups: In
     if isinstance(statistic, str) and "|" in statistic:
         return Null(model, every, {statistic})
     if isinstance(statistic, str) and statistic in fit.estimates.theta and random and not design.random:
-        return Null(model, every, random)
+        spreads = {key for key in random if key.startswith("dispersion: ")}
+        return Null(model, every, {statistic} if statistic in spreads else random - spreads)
     if moved is not None:
         return Null(model, ~moved, set())
     varied = [term for term in design.terms if _varies_within(design.X[0][:, term.columns], groups)]
@@ -195,6 +196,9 @@ def _unequal_rows(model: Model, groups: Ints) -> str:
     """What, if anything, makes some rows of a group more precise than others."""
     if model.design.trials is not None and _varies_within(model.design.trials, groups):
         return "numbers of trials"
+    zeros = model.design.submodels.get("zeros")
+    if zeros and _varies_within(np.c_[zeros.X[0], zeros.offset[0]], groups):
+        return "chances of an extra zero"
     known = model.residual.known.values()
     return "sampling variances or weights" if any(_varies_within(one, groups) for one in known) else ""
 
@@ -220,6 +224,7 @@ def _predictor_to_shuffle(
             continue
         random = [(term.values, new.values) for term, new in zip(design.random, other.random, strict=True)]
         stays = all((old == new).all() for old, new in [(design.offset, other.offset), *random])
+        stays &= not any(name in one.recipe.columns() for one in design.submodels.values())
         if tested.any() and (moved == tested).all() and stays and (kept is design or name not in kept.frame):
             return name
     raise InputError(

@@ -1,6 +1,7 @@
 """A study that has not been done: a design of another size or with no response, and true values for it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,12 @@ import pandas as pd
 
 from corrteach.arguments import check_count, check_memory, choose
 from corrteach.arrays import Floats
-from corrteach.design import Design, as_table
+from corrteach.design import as_table
 from corrteach.design.syntax import Parser
 from corrteach.errors import InputError
+from corrteach.models.parts.model import Model
 from corrteach.models.results import Fit
+from corrteach.solvers.residuals.correlated import Correlated
 
 
 def without_data(model: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -27,12 +30,14 @@ def without_data(model: Callable[..., Any], arguments: Sequence[Any], options: M
     if len(absent) > 1:
         raise InputError("The plan must say how many trials each row has: write cbind(yes, trials - yes).")
     shares = np.random.default_rng(0).permutation(np.linspace(0.1, 0.9, len(table)))
-    try:
-        return model(formula, table.assign(**dict.fromkeys(absent, shares)), *arguments[2:], **options)
-    except InputError:
-        return model(
-            formula, table.assign(**dict.fromkeys(absent, shares.round())), *arguments[2:], **options
-        )
+
+    def fitted(response: Floats) -> Any:
+        return model(formula, table.assign(**dict.fromkeys(absent, response)), *arguments[2:], **options)
+
+    for response in (shares, shares * (shares > 0.3)):
+        with suppress(InputError):
+            return fitted(response)
+    return fitted(shares.round())
 
 
 def resized(fit: Fit, groups: Mapping[str, int] | None, rows: int | None) -> Fit:
@@ -43,26 +48,34 @@ def resized(fit: Fit, groups: Mapping[str, int] | None, rows: int | None) -> Fit
     if not isinstance(groups, Mapping | None):
         column = next(iter(design.recipe.groups()), "tank")
         raise InputError(f"groups= names a column and its number of levels, as in {{{column!r}: 12}}.")
-    terms = zip(design.random, map(any, fit.model.random.relatives), strict=True)
-    related = {part.column for term, is_related in terms if is_related for part in term.parts}
-    if related & set(groups or ()) or (rows is not None and fit.model.residual.correlated):
-        raise InputError(
-            "These are related, so nothing says how others would be. Give calibrate the model, the formula "
-            "and a table and tree (or matrix) of the size that you plan."
-        )
+    if fit.call and not isinstance(fit.call[2].get("weights"), str | None):
+        raise InputError("To resize a design, put its weights in the table, and give weights= their name.")
     table = pd.DataFrame(dict(design.frame))
     for column, count in (groups or {}).items():
         column = choose("column of groups", column, list(table))
-        table = _recycled(design, table, column, check_count(f"groups[{column!r}]", count, 2))
+        table = _recycled(fit.model, table, column, check_count(f"groups[{column!r}]", count, 2))
     if rows is not None:
-        table = _recycled(design, table, None, check_count("rows", rows, 2))
+        table = _recycled(fit.model, table, None, check_count("rows", rows, 2))
     return fit.on_table(table)
 
 
-def _recycled(design: Design, table: pd.DataFrame, column: str | None, count: int) -> pd.DataFrame:
+def _recycled(model: Model, table: pd.DataFrame, column: str | None, count: int) -> pd.DataFrame:
     """Groups (or rows) are taken in turn from each treatment and block. What is nested in them is renamed."""
     units = pd.Series(np.arange(len(table)) if column is None else pd.factorize(table[column])[0])
-    size = units.max() + 1
+    size, design, residual = units.max() + 1, model.design, model.residual
+    series = residual.locator.by if isinstance(residual, Correlated) else ()
+    nested = {
+        name
+        for name in {*design.recipe.groups(), *series, *filter(None, [column])}
+        if units.groupby(table[name], observed=True).nunique().max() == 1
+    }
+    terms = zip(design.random, map(any, model.random.relatives), strict=True)
+    related = {part.column for term, is_related in terms if is_related for part in term.parts}
+    if nested & related or (residual.correlated and not nested & set(series)):
+        raise InputError(
+            "These are related, so nothing says how others would be. Give calibrate the model, the formula "
+            "and a table, with its tree, matrix, times or places, of the size that you plan."
+        )
     check_memory(f"{count:,} groups", count * table.size // size, "Ask for fewer.")
     alike = table.groupby(units).nunique().max() == 1
     labels = [
@@ -74,9 +87,8 @@ def _recycled(design: Design, table: pd.DataFrame, column: str | None, count: in
     taken = pd.DataFrame({"unit": np.resize(turn.sort_values(kind="stable").index, count)})
     chosen = taken.assign(copy=np.arange(count) // size).merge(units.rename("unit").reset_index())
     larger = table.iloc[chosen["index"]].reset_index(drop=True)
-    for name in {*design.recipe.groups(), *filter(None, [column])}:
-        if units.groupby(table[name], observed=True).nunique().max() == 1:
-            larger[name] = larger.groupby([name, chosen["copy"]], observed=True).ngroup()
+    for name in nested:
+        larger[name] = larger.groupby([name, chosen["copy"]], observed=True).ngroup()
     return larger
 
 

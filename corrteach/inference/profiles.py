@@ -1,7 +1,7 @@
 """Profile likelihood limits: the least and most that a quantity can be within a rise in the deviance."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -159,17 +159,19 @@ def _gaussian(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Sur
 
 def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
     theta = estimates.extras.get("theta", np.empty((len(y), 0)))
-    size, prior = theta.shape[1], 1 if model.residual.weights is None else model.residual.weights
+    size, prior = theta.shape[1], model.residual.weights
     predictors, offset = Predictors(take(model.design.X, sets)), take(model.design.offset, sets)
     fitted = model.fixed_part(estimates.params, sets) + model.random_values(y, estimates, sets)
 
     def newton(x: Floats, own: Ints, eta: Floats) -> tuple[Floats, Floats]:
         """The step from η towards the mode of the coefficients and random effects, and the deviance there."""
         family = model.family.take(sets).take(own).at(x[:, size:], y[own])
+        if prior is not None:  # a gamma row that is a mean has so much less dispersion
+            family = replace(family, own=(family.own[0] / prior,))
         part, known = predictors.take(own), take(offset, own)
         structure = model.covariance.take(sets).take(own) if model.is_mixed else None
         score, weights = family.derivatives(eta, y[own])
-        score, weights = prior * score, np.where(np.abs(weights) < 1e-9, 1e-9, prior * weights)
+        weights = np.where(np.abs(weights) < 1e-9, 1e-9, weights)
         for _ in range(2):
             smoother = structure and structure.smoother(x[:, :size], weights)
             smooth = smoother.smooth if smoother else np.zeros_like
@@ -185,7 +187,7 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
         step = np.clip(known + fixed + random - eta, -1.5, 1.5)
         moving, value = np.abs(step * (np.abs(weights) > 1e-7)).max(1) > 1e-9, np.full(len(x), np.inf)
         if not moving.all():
-            llf = (prior * (family.kernel(eta + step, y[own]) + family.constants(y[own]))).sum(1)
+            llf = (family.kernel(eta + step, y[own]) + family.constants(y[own])).sum(1)
             value[~moving] = (dot(weights * (z - fixed - random), random) - 2 * llf + logdet)[~moving]
         return step, value
 

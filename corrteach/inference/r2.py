@@ -102,6 +102,8 @@ def _family_variance(fit: Results, family: Family) -> Floats | float:
     link, theta = family.link, fit.estimates.theta
     mean = family.observed(fit.responses).mean(1, keepdims=True)
     dispersion = theta["dispersion"] if family.quasi else 1.0
+    if (weights := fit.model.residual.weights) is not None:
+        dispersion = dispersion * np.mean(1 / weights)
     if family.takes_trials and not family.has_own_mean:
         if link.name not in LATENT_VARIANCES:
             return dispersion * (1 / mean[:, 0] - 1)

@@ -60,7 +60,7 @@ class Replication:
         rows, size = self.model.design.X.shape[1:]
         plain = Support(rows, rows - size, self.model.residual.correlated)
         has_field = isinstance(self.model.residual, Correlated)
-        is_unequal = "dispersion" in self.model.design.submodels
+        is_unequal = "dispersion" in self.model.design.submodels and bool(self.model.residual.parameters)
         if not (self.terms or has_field or is_unequal):
             return plain
         # Least squares estimates a contrast by weighting the rows. These are the weights, in terms of Q.

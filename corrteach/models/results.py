@@ -223,6 +223,7 @@ class Results(printing.Printed):
 
         `data={"x": X}` replaces a numeric predictor, by one vector or by one for each data set. `trees` gives
         each data set a tree of its own. A Series, or a DataFrame's columns, are matched to the rows by label.
+        Weights and sampling variances stay as they were, even if their column is a predictor too.
         """
         model = simulation.with_inputs(self.model, data, trees)
         y = simulation.checked_responses(model, responses)

@@ -57,3 +57,54 @@ def test_signal_is_tested_by_a_bootstrap_of_lambda_or_by_shuffling():
     for test in tests:
         assert test.statistic == signal.theta["lambda"]
         assert np.median(test.null) == 0
+
+
+ROWS = COMMUNITY.assign(z=RNG.normal(size=64), day=np.arange(64) % 4, w=RNG.integers(1, 5, 64))
+ROWS["count"] = RNG.poisson(np.exp(1 + ROWS["y"] / 3)) * (RNG.random(64) > 0.3)
+ROWS["share"] = (0.5 + ROWS["y"] / 5).clip(0, 1)
+SERIES = ct.ar1("day", by="sp")
+OPTIONS = {  # the model, its formula, its options, and a column that only they use
+    "weights": (ct.lmm, "y ~ x + (1|sp__)", {"weights": "w", "cov": COV}, "w"),
+    "zeros": (ct.glm, "count ~ x", {"family": "poisson", "zeros": "~ z"}, "z"),
+    "ordbeta": (ct.glm, "share ~ x", {"family": "ordbeta"}, "x"),
+    "ar1": (ct.gls, "y ~ x", {"correlation": SERIES, "dispersion": "~ z", "weights": "w"}, "day"),
+    "one dispersion": (ct.gls, "y ~ x", {"dispersion": "~ 1"}, "x"),
+    "latent": (ct.glmm, "count ~ x", {"family": "poisson", "correlation": SERIES}, "day"),
+}
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_each_option_goes_through_the_tools_whatever_the_order_of_rows_and_with_gaps(name):
+    model, formula, options, column = OPTIONS[name]
+    untidy = pd.concat([ROWS, ROWS.head(2).assign(**{column: np.nan})], ignore_index=True)
+    fit = model(formula, ROWS, **options)
+    other = pickle.loads(pickle.dumps(model(formula, untidy.sample(frac=1, random_state=1), **options)))
+    for tool in (
+        ct.r2,
+        lambda one: one.fittedvalues.sort_index(),
+        lambda one: one.predict(ROWS.head(3).assign(day=5), interval="confidence"),
+        lambda one: ct.anova(one, test="lrt"),
+        lambda one: ct.lrt(one, model(formula.replace("x", "1"), one.model.design.source, **options)).pvalue,
+    ):
+        np.testing.assert_allclose(tool(other), tool(fit), rtol=2e-3, atol=2e-3)
+    moved = fit.refit(fit.responses, data={"x": ROWS["z"]})
+    assert moved.llf[0] == pytest.approx(fit.on_table(ROWS.assign(x=ROWS["z"])).llf, abs=1e-3)
+    assert ct.bootstrap(other, 19, seed=1).n_failed <= 2
+
+
+def test_a_dispersion_formula_with_no_predictor_loses_neither_weights_nor_an_offset():
+    fits = [ct.lmm("y ~ x + (1|sp)", ROWS, weights="w", dispersion=one) for one in ("~ 1", None)]
+    assert fits[0].llf == pytest.approx(fits[1].llf)
+    with pytest.raises(ct.InputError, match="use weights="):
+        ct.lmm("y ~ x + (1|sp)", ROWS, dispersion="~ offset(z)")
+
+
+def test_a_shuffle_keeps_the_zeros_the_spread_and_the_series_that_it_does_not_test():
+    zeros = ct.glm("count ~ x", ROWS, "poisson", zeros="~ z")
+    assert "x shuffled" in ct.permutation_test(zeros, "x", 19, seed=1).title
+    with pytest.raises(ct.InputError, match="extra zero"):
+        ct.permutation_test(ct.glm("count ~ x", ROWS, "poisson", zeros="~ x"), "x", 19)
+    both = ct.gls("y ~ x", ROWS, SERIES, "~ z")
+    for tested, kept in [("rho", "dispersion"), ("dispersion: z", "AR")]:
+        with pytest.raises(ct.InputError, match=kept):
+            ct.permutation_test(both, tested, 19, tail="upper")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import corrteach as ct
 from tests.reference.tables import table
@@ -14,12 +15,24 @@ D = table("zeros").assign(t=np.resize(list("abc"), 300))
     [
         ("count", "poisson", [1.401274, 0.2652289, 0.01665677, 0.01649025, -3987.507]),
         ("count", "quasipoisson", [1.401274, 0.2652289, 0.07998771, 0.07918807, np.nan]),
-        ("share", "gamma", [-0.8722923, 0.2817664, 0.0278601, 0.02862059, 116.5674]),
+        ("share", "gamma", [-0.8722923, 0.2817664, 0.0278601, 0.02862059]),
     ],
 )
 def test_a_weighted_glm_is_rs(response, family, want):
     fit = ct.glm(f"{response} ~ x", D, family, "log", weights="w")
-    np.testing.assert_allclose([*fit.params, *fit.bse, fit.llf], want, rtol=1e-4)
+    np.testing.assert_allclose([*fit.params, *fit.bse, fit.llf][: len(want)], want, rtol=1e-4)
+
+
+def test_a_weighted_gamma_row_is_a_mean_in_likelihoods_and_intervals():
+    fit, scaled = (ct.glm("share ~ x", D, "gamma", "log", weights=w) for w in (D.w, 100 * D.w))
+    ratio = D.share / fit.fittedvalues
+    shape = D.w / np.mean(2 * D.w * (ratio - 1 - np.log(ratio)))
+    want = stats.gamma.logpdf(D.share, shape, scale=fit.fittedvalues / shape).sum()
+    assert [fit.llf, scaled.llf] == pytest.approx([want, want])
+    limits = [ct.intervals(one).loc["dispersion"] for one in (fit, scaled)]
+    np.testing.assert_allclose(100 * limits[0], limits[1], rtol=1e-3)
+    assert limits[0]["lower"] < (D.w / shape).mean() < limits[0]["upper"]
+    np.testing.assert_allclose(ct.r2(fit), ct.r2(scaled), rtol=1e-6)
 
 
 def test_means_residuals_predictions_and_r2_are_rs():

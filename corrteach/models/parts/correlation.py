@@ -119,10 +119,10 @@ def structured(
 ) -> tuple[Residual, tuple[str, ...]]:
     """The residual with the design's dispersion formula and this correlation, and notes to print."""
     notes: list[str] = []
-    if "dispersion" in design.submodels:
-        _check_dispersion(design.submodels["dispersion"])
+    if own := design.submodels.get("dispersion"):
+        _check_dispersion(own)
+    if own and (columns := own.columns[1:]):  # "~ 1" changes nothing
         base = unequal = Unequal.of(base, design)
-        columns = design.submodels["dispersion"].columns[1:]
         if places := " and ".join(
             f"{one} = {at:.6g}" for one, at in zip(columns, unequal.origin, strict=True)
         ):
@@ -210,6 +210,8 @@ def _check_spacing(field: Field, located: Correlation, design: Design) -> None:
 def _check_dispersion(own: Design) -> None:
     if own.columns[:1] != ("Intercept",):
         raise InputError('dispersion= needs its intercept, which is the residual variance. Write "~ x".')
+    if len(own.columns) == 1 and own.offset.any():
+        raise InputError("dispersion= has only an offset. For variances that are known, use weights=.")
     if len(own.columns) > MOST_DISPERSIONS:
         raise InputError(
             f"dispersion= has {len(own.columns):,} coefficients; the limit is {MOST_DISPERSIONS}. "

@@ -155,11 +155,13 @@ class Irls(Method):
             return Estimates.wald(
                 params, covariance, llf=fit.kernel + dot(family.constants(y), prior), **shared
             )
-        pearson, total = family.pearson(model.link.inverse(fit.eta), y), prior.sum()
-        df, llf = y.shape[1] - params.shape[1], np.full(len(y), np.nan)
+        pearson, rows = family.pearson(model.link.inverse(fit.eta), y), y.shape[1]
+        df, llf = rows - params.shape[1], np.full(len(y), np.nan)
         dispersion = dot(prior * pearson, pearson) / df
         if not family.quasi:  # as in R, the likelihood is taken at a dispersion of deviance/rows
-            llf = dot(family.given({"dispersion": -2 * fit.kernel / total}).constants(y), prior) - total / 2
+            # R counts a weight as so many rows, which would multiply every likelihood ratio by their mean.
+            by_row = -2 * fit.kernel[:, None] / rows / prior
+            llf = replace(family, own=(by_row,)).constants(y).sum(1) - rows / 2
         covariance *= dispersion[:, None, None]
         return Estimates.wald(
             params, covariance, float(df), llf=llf, theta={"dispersion": dispersion}, **shared

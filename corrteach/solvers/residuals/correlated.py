@@ -24,6 +24,9 @@ class Locator(Protocol):
     @property
     def columns(self) -> tuple[str, ...]: ...
 
+    @property
+    def by(self) -> tuple[str, ...]: ...
+
     def locate(self, design: Design) -> tuple[Floats, Ints]:
         """The rows' positions and groups."""
 
