@@ -121,11 +121,12 @@ def bootstrap_test(
 def _null_value(full: Fit, reduced: Fit, name: str) -> float:
     """The value at which the reduced model holds a coefficient of the full one."""
     larger, smaller = full.model, reduced.model
-    if smaller.random_keys < larger.random_keys:
+    has, keeps = ({*one.random_keys, *one.family.coefficients} for one in (larger, smaller))
+    if keeps < has:
         raise InputError(
-            f"The null model also leaves out {', '.join(sorted(larger.random_keys - smaller.random_keys))}, "
-            f"whose effects would be taken for those of {name}. Give it the same random terms and tree, or "
-            "test both at once with bootstrap_lrt."
+            f"The null model also leaves out {', '.join(sorted(has - keeps))}, "
+            f"whose effects would be taken for those of {name}. Give it the same random terms, tree and "
+            "options, or test both at once with bootstrap_lrt."
         )
     check_fixed_part(full, reduced, f"Leave out {name} and change nothing else.")
     X, offset = larger.design.X[0], smaller.design.offset[0] - larger.design.offset[0]

@@ -102,7 +102,7 @@ def _absent_message(absent: list[Any], labels: list[Any], found: dict[Any, int],
         )
     return (
         f"Not in {source}: {listing(described, len(absent))}. Correct the spelling, or leave them out "
-        '(in a model, pass unmatched="drop").'
+        '(in a model, pass unmatched="drop"; from a tree, with tree.drop(names)).'
     )
 
 

@@ -108,3 +108,9 @@ def test_a_shuffle_keeps_the_zeros_the_spread_and_the_series_that_it_does_not_te
     for tested, kept in [("rho", "dispersion"), ("dispersion: z", "AR")]:
         with pytest.raises(ct.InputError, match=kept):
             ct.permutation_test(both, tested, 19, tail="upper")
+
+
+def test_the_null_model_of_a_coefficient_must_keep_the_zeros():
+    full = ct.glm("count ~ x", ROWS, "poisson", zeros="~ z")
+    with pytest.raises(ct.InputError, match="also leaves out zeros: z"):
+        ct.bootstrap_test(full, ct.glm("count ~ 1", ROWS, "poisson", zeros="~ 1"), "x", 19)
