@@ -115,12 +115,16 @@ def test_every_design_in_the_table_can_be_fitted():
     d = pd.DataFrame(groups | {"treatment": row // 8 % 2, "variety": row % 2, "period": row % 2})
     d = d.astype(str).assign(x=rng.normal(size=192), y=rng.normal(size=192), effort=rng.uniform(1, 2, 192))
     d[["count", "alive", "dead"]] = 1 + rng.poisson(3, (192, 3))
+    d = d.assign(id=row // 8, day=row % 8, east=rng.random(192), north=rng.random(192))
     rows = table_rows(section("own-data", "From design to formula"))
     assert len(rows) > 10
     for _, cell in rows:
-        formula = cell.split("`")[1]
+        formula, *written = cell.split("`")[1::2]
+        options = eval(f"dict({', '.join(written)})", {"ct": ct})
+        table = d.assign(year=row % 24 if "|" in formula else row) if 'ar1("year"' in cell else d
         family = {"y": None, "count": "poisson"}.get(formula.split()[0], "binomial")
-        fit = ct.glm(formula, d, family) if family else (ct.lmm if "|" in formula else ct.lm)(formula, d)
+        gaussian = ct.lmm if "|" in formula else ct.gls if options else ct.lm
+        fit = ct.glm(formula, table, family) if family else gaussian(formula, table, **options)
         assert fit.converged, formula
 
 
@@ -174,7 +178,7 @@ def test_the_api_page_has_every_public_name_command_and_option():
 
 
 def test_the_api_page_has_every_attribute_of_a_fit():
-    public = {name for name in [*dir(Fit), *dir(Refits)] if not name.startswith("_")} - {"each", "of"}
+    public = {name for name in [*dir(Fit), *dir(Refits)] if not name.startswith("_")} - {"call", "each", "of"}
     assert public <= set(re.findall(r"\w+", section("api", "What a model returns")))
 
 
