@@ -74,7 +74,7 @@ def test_refits_hold_the_level_that_the_wald_test_misses(name):
 
 
 def test_uneven_groups_hold_their_level():
-    assert 0.025 < levels.false_alarms("lmm, 9 uneven groups, 3 levels", 400, False, [None])["anova"] < 0.08
+    assert 0.025 < levels.false_alarms("lmm, 9 uneven groups, 3 levels", 2000, False, [None])["anova"] < 0.08
 
 
 def test_a_simulated_p_is_the_same_every_time_and_in_any_units():
