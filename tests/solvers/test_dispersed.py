@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from corrteach.solvers.families.continuous import Beta, Gamma
+from corrteach.solvers.families.beta import Beta
+from corrteach.solvers.families.continuous import Gamma
 from corrteach.solvers.families.counts import LinearNegativeBinomial, QuadraticNegativeBinomial
 from corrteach.solvers.families.family import INVERSE, LOG, LOGIT
 from corrteach.solvers.families.gamma_functions import log_rising, power_sum
