@@ -29,7 +29,7 @@ def check_identifiable(model: Model, residual: str | None) -> None:
         _check_counts(model, residual)
     first, *others = model.random.effects
     if others or first.width > 1 or first.n_groups <= len(model.design.columns):
-        _ = model.covariance.cells  # refuses a model past the limit, before a tree's matrix is made here
+        _ = model.batch_size  # refuses a model past the limit, before a tree's matrix is made here
         _check_separable(model, model.at().random, residual)
 
 

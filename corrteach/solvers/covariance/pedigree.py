@@ -18,6 +18,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from corrteach.arrays import Floats, Ints
+from corrteach.solvers.covariance.layout import MOST_CELLS
 from corrteach.solvers.covariance.protocol import Covariance, Products, point_by_point
 from corrteach.solvers.linalg import CELLS_AT_ONCE, Sets, diagonal, whiten_by
 from corrteach.solvers.parameters import SD
@@ -66,7 +67,7 @@ class Rotated(Covariance):
             parts.append((columns * np.sqrt(squares)).tocsc()[:, np.flatnonzero(squares > 1e-12)])
         others = sparse.csr_array(sparse.hstack(parts))
         owners = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
-        if len(owners) > len(sizes) * 1.5:
+        if len(owners) > len(sizes) * 1.5 or len(sizes) ** 2 > MOST_CELLS:
             return None
         values, vectors = _eigen_by_family(main.related[0].matrix * np.sqrt(np.outer(sizes, sizes)))
         nodes, blend = _interpolation(values)
