@@ -1,13 +1,15 @@
 """The exercises' open tasks: a simulated study for each student, and the check of what they find in it.
 
-Students type numbers from these tables, so a name must give the same table in every release. The draws come
-from RandomState, whose streams NumPy has frozen, and only `params` and `bse` decide which draw is kept.
+Students type numbers from these tables, so a name must give the same table in every release: the draws come
+from RandomState, whose streams NumPy has frozen. This module reaches the site, and so holds no analysis. The
+check compares numbers with those in open_tasks.csv, which tests/exercises/open_analyses.py wrote.
 """
 
+import csv
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,28 +17,28 @@ import pandas as pd
 from numpy.random import RandomState
 from scipy.special import expit
 
-import corrteach as ct
 from corrteach.arrays import Floats
 from corrteach.course.check import Hint, that
-from corrteach.trees import Tree, grafen_tree
+from corrteach.trees import Tree, grafen_tree, shared_paths
 
+STUDIES = Path(__file__).with_suffix(".csv")
+"""A line for each study: its task, its seed, and the rows of `sound` and of `naive`."""
 # In standard errors of the sound analyses: how far off an estimate may be, and how far from it each limit.
 OFF, SHORTEST, LONGEST = 0.4, 1.5, 4.0
-UNCLEAR, CLEAR = 1.2, 4.5
-"""A study is kept only if every sound analysis has |z| below the first, or every one above the second."""
-MAX_DRAWS = 1000
-
-Analysis = Callable[[pd.DataFrame], Any]
 
 
 @dataclass(frozen=True)
 class Study:
-    """One student's table, with each analysis's estimate and standard error."""
+    """What is to be found in one table. Each row of the arrays is an estimate and a standard error."""
 
-    table: pd.DataFrame
-    conclusion: str
+    seed: int
     sound: Floats
-    naive: dict[str, Floats]
+    """The least and the greatest of the sound analyses."""
+    naive: Floats
+
+    @property
+    def conclusion(self) -> str:
+        return ["unclear", "higher", "lower"][sign_of(self.seed)]
 
     def fault(self, estimate: float, lower: float, upper: float, slack: float = 0) -> str:
         """What is wrong with these numbers, if no sound analysis would give them."""
@@ -51,28 +53,39 @@ class Study:
         return ""
 
 
-@dataclass(frozen=True, eq=False)
+def sign_of(seed: int) -> int:
+    """The direction of the true effect. Half of the studies have none."""
+    return [0, 1, 0, -1][seed % 4]
+
+
+@dataclass(frozen=True)
 class Task:
     """A question about one coefficient, to which sound analyses give one answer and naive ones another."""
 
+    name: str
     simulate: Callable[[RandomState, int], pd.DataFrame]
     """A table, in which the effect's sign is -1, 0 or 1."""
-    term: str
-    sound: list[Analysis]
-    naive: dict[str, Analysis]
-    """By the hint that each earns."""
+    hints: list[str]
+    """One for each naive analysis."""
     as_ratio: bool = False
     """Whether the answer is exp(coefficient)."""
 
     def table(self, name: Any) -> pd.DataFrame:
         """The simulated table that goes with a student's name or number."""
-        return self.study(name).table.copy()
+        return self.draw(self.study(name).seed)
+
+    def draw(self, seed: int) -> pd.DataFrame:
+        return self.simulate(RandomState(seed), sign_of(seed))
 
     def study(self, name: Any) -> Study:
-        """That table, and what is to be found in it. Capitals and spaces in the name do not count."""
-        seed = "".join(str(name).casefold().split())
-        that(seed, "Set `my_name` to your own name or student number.")
-        return _study(self, seed)
+        """The study that falls to a student. Capitals and spaces in the name do not count."""
+        letters = "".join(str(name).casefold().split())
+        that(letters, "Set `my_name` to your own name or student number.")
+        lines = [line for line in csv.reader(STUDIES.read_text("utf-8").splitlines()) if line[0] == self.name]
+        lot = int(hashlib.sha256(f"{self.name}:{letters}".encode()).hexdigest(), 16)
+        _, seed, *numbers = lines[lot % len(lines)]
+        found = np.array(numbers, dtype=float).reshape(-1, 2)
+        return Study(int(seed), found[:2], found[2:])
 
     def check(self, name: Any, finding: Any) -> None:
         """Check an estimate, its 95% interval and the conclusion drawn from them."""
@@ -90,7 +103,7 @@ class Task:
             numbers = np.log(numbers)
         study, (estimate, lower, upper) = self.study(name), numbers
         if fault := study.fault(estimate, lower, upper):
-            for hint, (its, error) in study.naive.items():
+            for hint, (its, error) in zip(self.hints, study.naive, strict=True):
                 that(abs(estimate - its) > 0.1 * error or abs((upper - lower) / (4 * error) - 1) > 0.15, hint)
             raise Hint(fault)
         that(
@@ -100,34 +113,9 @@ class Task:
         that(conclusion == study.conclusion, "Your numbers are sound. Does the interval rule out no effect?")
 
 
-@cache
-def _study(task: Task, seed: str) -> Study:
-    """Draw until the sound analyses agree beyond doubt, and no naive one could pass for them."""
-
-    def found(analysis: Analysis) -> Floats:
-        fit = analysis(table)
-        return np.array([fit.params[task.term], fit.bse[task.term]])
-
-    rng = RandomState(np.frombuffer(hashlib.sha256(f"{task.term}:{seed}".encode()).digest(), "<u4"))
-    sign = int(rng.choice([-1, 0, 0, 1]))
-    for _ in range(MAX_DRAWS):
-        table, sound = task.simulate(rng, sign), []
-        for analysis in task.sound:
-            sound.append(found(analysis))
-            z = sound[-1][0] / sound[-1][1]
-            if not (sign * z > CLEAR if sign else abs(z) < UNCLEAR):
-                break
-        else:
-            naive = {hint: found(analysis) for hint, analysis in task.naive.items()}
-            study = Study(table, ["unclear", "higher", "lower"][sign], np.array(sound), naive)
-            if all(study.fault(b, b - 2.1 * se, b + 2.1 * se, slack=0.2) for b, se in naive.values()):
-                return study
-    raise RuntimeError("The sound and the naive analyses of this task are too much alike.")
-
-
 def _evolved(rng: RandomState, tree: Tree) -> Floats:
     """A Brownian trait, in the order of the tips."""
-    return np.linalg.cholesky(ct.vcv(tree).to_numpy()) @ rng.normal(size=len(tree.tips))
+    return np.linalg.cholesky(shared_paths(tree)) @ rng.normal(size=len(tree.tips))
 
 
 def _skinks(rng: RandomState, sign: int) -> pd.DataFrame:
@@ -137,12 +125,7 @@ def _skinks(rng: RandomState, sign: int) -> pd.DataFrame:
     return pd.DataFrame({"site": site + 1, "burnt": burnt, "length": length.round(1)})
 
 
-SKINKS = Task(
-    _skinks,
-    "burnt",
-    [lambda d: ct.lm("length ~ burnt", d.groupby("site").mean())],
-    {"That counts every skink as a replicate. What was burnt?": lambda d: ct.lm("length ~ burnt", d)},
-)
+SKINKS = Task("skinks", _skinks, ["That counts every skink as a replicate. What was burnt?"])
 
 
 def _tadpoles(rng: RandomState, sign: int) -> pd.DataFrame:
@@ -152,23 +135,7 @@ def _tadpoles(rng: RandomState, sign: int) -> pd.DataFrame:
     return pd.DataFrame({"pond": pond + 1, "temperature": (18 + warmth[pond]).round(1), "infected": infected})
 
 
-def _by_pond(d: pd.DataFrame) -> pd.DataFrame:
-    return d.groupby(["pond", "temperature"], as_index=False)["infected"].agg(["sum", "size"])
-
-
-TADPOLES = Task(
-    _tadpoles,
-    "temperature",
-    [
-        lambda d: ct.glm("cbind(sum, size - sum) ~ temperature", _by_pond(d), "quasibinomial"),
-        lambda d: ct.glmm("infected ~ temperature + (1|pond)", d, "binomial"),
-    ],
-    {
-        "That takes the tadpoles of one pond to be independent.": lambda d: ct.glm(
-            "infected ~ temperature", d, "binomial"
-        )
-    },
-)
+TADPOLES = Task("tadpoles", _tadpoles, ["That takes the tadpoles of one pond to be independent."])
 
 
 def _seeds(rng: RandomState, sign: int) -> pd.DataFrame:
@@ -179,23 +146,15 @@ def _seeds(rng: RandomState, sign: int) -> pd.DataFrame:
     return pd.DataFrame(plots | {"sown": 50, "germinated": germinated})
 
 
-_GERMINATED = "cbind(germinated, sown - germinated) ~ moisture"
 SEEDS = Task(
+    "seeds",
     _seeds,
-    "moisture",
     [
-        lambda d: ct.glm(f"{_GERMINATED} + light", d, "quasibinomial"),
-        lambda d: ct.glmm(f"{_GERMINATED} + light + (1|plot)", d, "binomial"),
+        "Would that test keep its false-positive rate? Check the binomial's rule for the variance.",
+        "Moist plots differ from dry ones in another way too.",
     ],
-    {
-        "Would that test keep its false-positive rate? Check the binomial's rule for the variance.": (
-            lambda d: ct.glm(f"{_GERMINATED} + light", d, "binomial")
-        ),
-        "Moist plots differ from dry ones in another way too.": lambda d: ct.glm(
-            _GERMINATED, d, "quasibinomial"
-        ),
-    },
 )
+
 
 BIRD_TREE = grafen_tree(60, seed=11)
 
@@ -207,16 +166,8 @@ def _birds(rng: RandomState, sign: int) -> pd.DataFrame:
     return birds.iloc[rng.permutation(60)].reset_index(drop=True)
 
 
-def _pgls(model: str) -> Analysis:
-    return lambda d: ct.pgls("pitch ~ cover", d, BIRD_TREE, model, species="species")
+BIRDS = Task("birds", _birds, ["That takes the species to be independent."])
 
-
-BIRDS = Task(
-    _birds,
-    "cover",
-    [_pgls("BM"), _pgls("lambda"), _pgls("OU")],
-    {"That takes the species to be independent.": lambda d: ct.lm("pitch ~ cover", d)},
-)
 
 BEETLE_TREE = grafen_tree(30, seed=12)
 
@@ -233,21 +184,13 @@ def _beetles(rng: RandomState, sign: int) -> pd.DataFrame:
     )
 
 
-def _pglmm(slopes: str) -> Analysis:
-    formula = f"log_biomass ~ wing * flooding + (1|sp__) + (1|site){slopes}"
-    return lambda d: ct.pglmm(formula, d, cov={"sp": BEETLE_TREE})
-
-
 BEETLES = Task(
+    "beetles",
     _beetles,
-    "wing:flooding",
-    [_pglmm(" + (flooding|sp__)")],
-    {
-        "Can species respond differently to flooding for reasons other than their wings?": _pglmm(""),
-        "That takes the species' responses to be independent. Might relatives respond alike?": _pglmm(
-            " + (flooding|sp)"
-        ),
-    },
+    [
+        "Can species respond differently to flooding for reasons other than their wings?",
+        "That takes the species' responses to be independent. Might relatives respond alike?",
+    ],
 )
 
 
@@ -261,21 +204,14 @@ def _bees(rng: RandomState, sign: int) -> pd.DataFrame:
     )
 
 
-_RATE = "visits ~ grazed + offset(log(minutes))"
 BEES = Task(
+    "bees",
     _bees,
-    "grazed",
     [
-        lambda d: ct.glm(_RATE, d.groupby(["meadow", "grazed"], as_index=False).sum(), "quasipoisson"),
-        lambda d: ct.glmm(f"{_RATE} + (1|meadow)", d, "nbinom2"),
+        "These counts vary far more than Poisson counts do.",
+        "That counts every watch as a replicate. What was grazed?",
+        "That compares visits per watch, and the watches differ in length.",
     ],
-    {
-        "These counts vary far more than Poisson counts do.": lambda d: ct.glm(_RATE, d, "poisson"),
-        "That counts every watch as a replicate. What was grazed?": lambda d: ct.glm(_RATE, d, "nbinom2"),
-        "That compares visits per watch, and the watches differ in length.": (
-            lambda d: ct.glmm("visits ~ grazed + (1|meadow)", d, "nbinom2")
-        ),
-    },
     as_ratio=True,
 )
 
@@ -289,16 +225,14 @@ def _snails(rng: RandomState, sign: int) -> pd.DataFrame:
 
 
 SNAILS = Task(
+    "snails",
     _snails,
-    "island",
-    [lambda d: ct.lmm("shell ~ island + (1|pair) + (1|species)", d)],
-    {
-        "That counts every snail as a replicate of island life. What lives on an island?": (
-            lambda d: ct.lmm("shell ~ island + (1|pair)", d)
-        ),
-        "That takes all the snails to be independent.": lambda d: ct.lm("shell ~ island", d),
-    },
+    [
+        "That counts every snail as a replicate of island life. What lives on an island?",
+        "That takes all the snails to be independent.",
+    ],
 )
+
 
 FISH_TREE = grafen_tree(40, power=0.6, seed=13)
 
@@ -314,19 +248,10 @@ def _fish(rng: RandomState, sign: int) -> pd.DataFrame:
     return pd.DataFrame(rows | {"effect": effect.round(3), "variance": variance})
 
 
-def _meta(terms: str) -> Analysis:
-    cov: Mapping[str, Tree] | None = {"phy": FISH_TREE} if "phy" in terms else None
-    return lambda d: ct.meta(f"effect ~ 1{terms}", d.assign(phy=d["species"]), vi="variance", cov=cov)
-
-
 FISH = Task(
+    "fish",
     _fish,
-    "Intercept",
-    [_meta(" + (1|paper) + (1|species) + (1|phy)"), _meta(" + (1|paper) + (1|phy)")],
-    {
-        "That takes every estimate to be independent.": _meta(""),
-        "That takes the species to be independent.": _meta(" + (1|paper) + (1|species)"),
-    },
+    ["That takes every estimate to be independent.", "That takes the species to be independent."],
 )
 
 
@@ -339,19 +264,11 @@ def _geckos(rng: RandomState, sign: int) -> pd.DataFrame:
     return pd.DataFrame({"gecko": gecko + 1, "male": male, "week": week, "mass": mass.round(1)})
 
 
-_GROWTH = "mass ~ week * male"
 GECKOS = Task(
+    "geckos",
     _geckos,
-    "week:male",
     [
-        lambda d: ct.lmm(f"{_GROWTH} + (1|gecko)", d[d["week"].isin([0, 29])]),  # each gecko's gain
-        lambda d: ct.lmm(f"{_GROWTH} + (week|gecko)", d),
-        lambda d: ct.lmm(f"{_GROWTH} + (1|gecko)", d, correlation=ct.ar1("week", by="gecko")),
+        "That allows for geckos that are heavy, but not for geckos that drift. Check the residuals.",
+        "That takes all the weighings to be independent.",
     ],
-    {
-        "That allows for geckos that are heavy, but not for geckos that drift. Check the residuals.": (
-            lambda d: ct.lmm(f"{_GROWTH} + (1|gecko)", d)
-        ),
-        "That takes all the weighings to be independent.": lambda d: ct.lm(_GROWTH, d),
-    },
 )

@@ -41,7 +41,7 @@ def test_site_has_working_links_and_neither_solutions_nor_paths(tmp_path):
     for name, content in read_all("site").items():
         assert not any(text.encode() in content for text in ("the_hidden_", str(tmp_path))), name
     with zipfile.ZipFile("site/lite/packages.zip") as archive:
-        assert "corrteach/course/check.py" in archive.namelist()
+        assert {"corrteach/course/check.py", "corrteach/course/open_tasks.csv"} <= set(archive.namelist())
         notebooks = [archive.read(name) for name in archive.namelist() if name.endswith(".ipynb")]
     assert notebooks == [Path("site/lite/files/exercises/01_grouse.ipynb").read_bytes()]
 
