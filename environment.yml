@@ -18,7 +18,6 @@ dependencies:
   - matplotlib-base
   - nbclient
   - nbformat
-  - nbgrader
   - numpy
   - openpyxl
   - pandas
