@@ -1,7 +1,7 @@
 """The sound and the naive analyses of each open task, and the choice of the tables that students get.
 
-`python -m tests.exercises.open_analyses` adds the studies of any new task to the package's list. It leaves the
-others as they are, since students' notebooks hold numbers from those tables.
+`python -m tests.exercises.open_analyses` adds the studies of any new task to the package's list. It leaves
+the others as they are, since students' notebooks hold numbers from those tables.
 """
 
 import csv

@@ -36,15 +36,17 @@ def test_stock_nbgrader_releases_the_same_cells_and_gives_the_same_marks(tmp_pat
     for path in source.glob("*.ipynb"):
         master, notebook = read_master(path), nbformat.read(tmp_path / "release" / "course" / path.name, 4)
         assert [cell.source for cell in notebook.cells] == [cell.released for cell in master.cells]
-        # One student, who leaves the first question blank, shows both a pass and a failure in one run.
-        left_blank = master.answers_to(master.tests[0])
+        # One student, who leaves a question blank, shows both a pass and a failure in one run.
+        failed = [test for test in master.tests if not test.extra][-1]
+        left_blank = master.answers_to(failed)
         for cell, original in zip(notebook.cells, master.cells, strict=True):
             if original.role == "answer" and original not in left_blank:
                 cell.source = original.source
         grading_examples.save(notebook, tmp_path / "submitted" / "ann" / "course" / path.name)
-        marks, _ = mark_notebook(notebook, master, Limits(seconds=300))
-        ours[path.stem] = {mark.question: mark.points for mark in marks}
-        assert marks[0].points == 0 < sum(ours[path.stem].values())
+        ours[path.stem] = {test.name: test.points * (test != failed) for test in master.tests}
+        if path.stem == "sums":  # test_exercises.py runs our grader on the others, solved and blank
+            marks, _ = mark_notebook(notebook, master, Limits())
+            assert {mark.question: mark.points for mark in marks} == ours["sums"]
 
     nbgrader("autograde")
     with Gradebook(f"sqlite:///{tmp_path / 'gradebook.db'}") as gradebook:
