@@ -21,6 +21,13 @@ def choose(option: str, value: object, allowed: Collection[str]) -> str:
     raise InputError(f"The {option} must be one of {', '.join(map(repr, allowed))}; not {value!r}.")
 
 
+def one_or_many(given: Any) -> list[Any]:
+    """The items of an option that takes one name or number, a collection of them, or None."""
+    if given is None:
+        return []
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+
+
 def check_flag(name: str, value: Any) -> bool:
     """An option is True or False. Any word, even "no", would otherwise count as True."""
     if not (isinstance(value, Integral | np.bool_) and value in (0, 1)):

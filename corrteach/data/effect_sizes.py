@@ -7,9 +7,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
-from corrteach.arguments import choose, nearest_first
+from corrteach.arguments import choose
 from corrteach.arrays import Floats
-from corrteach.design.columns import as_table, column_keys, raw_column, read_values, row_name, with_column
+from corrteach.design.columns import as_table, named_column, read_values, row_name, with_column
 from corrteach.errors import InputError
 
 METAFOR_NAMES = {"ROM": "lnRR", "SMD": "g", "ZCOR": "z"}
@@ -77,10 +77,7 @@ def effect_sizes(measure: str, data: Any, **columns: Any) -> pd.DataFrame:
 
 def _numbers(table: pd.DataFrame, option: str, given: Any) -> Floats:
     table, name = with_column(table, given, option)
-    keys = column_keys(table)
-    if name not in keys:
-        raise InputError(f"{option}= names {name!r}, but the columns are: {nearest_first(name, keys)}.")
-    values = read_values(raw_column(table, keys[name]), name, table.index)
+    values = read_values(named_column(table, name), name, table.index)
     if not isinstance(values, np.ndarray):
         raise InputError(f"{option}= needs numbers, but {name} holds labels. Name a column of numbers.")
     return values.astype(float)

@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 
 from corrteach import trees
-from corrteach.arguments import check_memory, listing, nearest_first
+from corrteach.arguments import check_memory, listing
 from corrteach.design.build import build_design
-from corrteach.design.columns import as_table, column_keys, raw_column, row_name
+from corrteach.design.columns import MISSING_WORDS, as_table, named_column, row_name
 from corrteach.errors import InputError
 from corrteach.trees.names import tidy_all
 
 # Read as a name, one of these would make siblings of all the animals whose parents are not known.
-UNKNOWN_PARENT = frozenset(
-    {"0", "-1", "-9", "-99", "-999", "-9999", "*", ".", "-", "?"}
-    | {"na", "n/a", "nan", "none", "null", "unknown", "unk", "missing"}
+UNKNOWN_PARENT = MISSING_WORDS.union(
+    {"0", "-1", "-9", "-99", "-999", "-9999", "*", ".", "-", "?"}, {"none", "unknown", "unk", "missing"}
 )
 
 
@@ -69,10 +68,7 @@ def pedigree(data: Any, animal: str = "animal", dam: str = "dam", sire: str = "s
 
 def _names(table: pd.DataFrame, column: str) -> list[Any]:
     """A column of names, with None for each gap. A gap makes 7 into 7.0, which is turned back."""
-    keys = column_keys(table)
-    if str(column) not in keys:
-        raise InputError(f"The table has no column {column!r}. It has: {nearest_first(str(column), keys)}.")
-    names = pd.Series(raw_column(table, keys[str(column)]).tolist()).convert_dtypes().to_numpy(object)
+    names = pd.Series(named_column(table, column).tolist()).convert_dtypes().to_numpy(object)
     names = ["" if name is pd.NA or name != name else name for name in names]
     return [name if key else None for name, key in zip(names, tidy_all(names), strict=True)]
 

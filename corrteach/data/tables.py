@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from corrteach.arguments import one_or_many
 from corrteach.data.cells import is_number, typed_table
 from corrteach.data.layout import (
     SAMPLE_ROWS,
@@ -69,8 +70,7 @@ def read_table(
         raise InputError(f'decimal must be "." or ",", not {decimal!r}.')
     if sep is not None and (not isinstance(sep, str) or len(sep) != 1 or sep in '"\r\n\0'):
         raise InputError(f'sep must be one character, such as ";", or " " for any white space, not {sep!r}.')
-    labels = [text] if isinstance(text, str) else [] if text is None else list(text)
-    codes = [str(code) for code in ([missing] if isinstance(missing, str | int | float | None) else missing)]
+    labels, codes = (list(map(str, one_or_many(given))) for given in (text, missing))
     file = existing_file(path, MAX_BYTES)
     suffix = file.suffix.lower()
     if _OTHER_FORMATS.fullmatch(suffix):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from corrteach.arguments import one_or_many
 from corrteach.arrays import Floats
-from corrteach.design.columns import as_table
+from corrteach.design.columns import MISSING_WORDS, as_table, no_such_column
 from corrteach.errors import InputError
 
 TOTAL = re.compile(r"total|^sum\b|^all$", re.IGNORECASE)
@@ -24,7 +25,6 @@ DESCRIPTION = re.compile(
     r"|richness)([\W_].*)?",
     re.IGNORECASE,
 )
-BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan"})
 TICKS = frozenset({"x", "+", "r", "*", "-", "✓"})  # marks of presence and absence, not a site's description
 
 
@@ -64,12 +64,10 @@ def long_table(
     if not wide.columns.is_unique:
         twice = wide.columns[wide.columns.duplicated()][0]
         raise InputError(f"The table has two columns named {twice!r}. Add them up, or rename one.")
-    kept = [keep] if isinstance(keep, str) else [] if keep is None else [str(name) for name in keep]
+    kept = list(map(str, one_or_many(keep)))
     for name in kept if site is None or site == wide.index.name else [*kept, site]:
         if name not in wide.columns:
-            raise InputError(
-                f"The table has no column {name!r}. Its first are: {', '.join(wide.columns[:8])}."
-            )
+            raise no_such_column(str(name), wide.columns)
 
     sites, wide = _sites(wide.dropna(how="all") if _is_numbered(wide) else wide, site, kept)
     counts = {name: _numbers(wide[name], sites) for name in wide.columns if name not in kept}
@@ -131,7 +129,7 @@ def _numbers(column: pd.Series, sites: pd.Index) -> Floats | None:
     numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
     unread = np.flatnonzero(np.isnan(numbers) & column.notna().to_numpy())
     words = {row: str(column.iloc[row]).strip().casefold() for row in unread}
-    stray = [row for row, word in words.items() if word not in BLANKS]
+    stray = [row for row, word in words.items() if word and word not in MISSING_WORDS]
     if not stray:  # unless they were declared to be labels, as by read_table(text=)
         return None if column.dtype in ("category", pd.StringDtype()) else numbers
     if np.isnan(numbers).all() and not {words[row] for row in stray} <= TICKS:

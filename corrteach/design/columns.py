@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,25 @@ def column_keys(table: pd.DataFrame) -> dict[str, list[Any]]:
     for key in table.columns.tolist():
         keys.setdefault(str(key), []).append(key)
     return keys
+
+
+def no_such_column(name: str, available: Iterable[str]) -> InputError:
+    names = list(available)
+    folded = {column.casefold(): column for column in names}
+    nearest = [folded[match] for match in get_close_matches(name.casefold(), folded)]
+    if nearest:
+        return InputError(
+            f"The table has no column {name!r}. Did you mean {' or '.join(map(repr, nearest))}?"
+        )
+    listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
+    return InputError(f"The table has no column {name!r}. Its columns are: {listed or 'none'}.")
+
+
+def named_column(table: pd.DataFrame, name: object) -> Any:
+    keys = column_keys(table)
+    if str(name) not in keys:
+        raise no_such_column(str(name), keys)
+    return raw_column(table, keys[str(name)])
 
 
 def raw_column(table: pd.DataFrame, keys: list[Any]) -> Any:

@@ -14,17 +14,16 @@ from corrteach.design.columns import (
     Column,
     as_array,
     as_table,
-    column_keys,
     complete_rows,
     is_logical,
+    named_column,
     numbers_in,
-    raw_column,
     read_labels,
     read_values,
 )
 from corrteach.design.expressions import FACTOR_FUNCTIONS, Evaluator, Variable
 from corrteach.design.factors import Factor
-from corrteach.design.formula import Bar, columns_in, no_such_column, unwrapped
+from corrteach.design.formula import Bar, columns_in, unwrapped
 from corrteach.design.groups import RandomTerm, regrouped
 from corrteach.design.matrix import Aliases, Coding, FixedTerm, fixed_terms, model_matrix, without_columns
 from corrteach.design.notes import Dropped, on_aliases, on_text
@@ -326,10 +325,7 @@ def replacements(
 
 def read_like(fitted: Column, table: pd.DataFrame, name: str) -> Column:
     """A column of new rows, read as the same kind of thing as in the fit."""
-    names = column_keys(table)
-    if name not in names:
-        raise no_such_column(name, names)
-    raw = raw_column(table, names[name])
+    raw = named_column(table, name)
     if isinstance(fitted, Factor):
         return read_labels(raw, name)
     column = read_values(raw, name, table.index)

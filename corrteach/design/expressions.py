@@ -52,7 +52,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "qlogis": lambda p: np.log(p / (1 - p)),
     "pmin": lambda x, y: np.minimum(x, y),
     "pmax": lambda x, y: np.maximum(x, y),
-    "ifelse": lambda test, yes, no: np.where(test, yes, no),
+    "ifelse": lambda test, yes, no: np.where(np.isnan(test), np.nan, np.where(test, yes, no)),
     "as.numeric": lambda x: x,
     "offset": lambda x: x,
 }
@@ -190,6 +190,8 @@ class Evaluator:
         pairs = list(zip(node.args, values, strict=True))
         positional = [value for arg, value in pairs if arg.kind != "keyword"]
         named = {arg.value: value for arg, value in pairs if arg.kind == "keyword" and arg.value != "na.rm"}
+        if name in ("mean", "sd") and self.fitting and positional:
+            self.finite(node.args[0], positional[0])  # or the rows at fault would be passed over
         try:
             if name in ELEMENTWISE:
                 return ELEMENTWISE[name](*positional, **named)

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import lru_cache
 from typing import Literal
 
 from corrteach.arguments import shown
+from corrteach.design.columns import no_such_column
 from corrteach.design.expressions import CONSTANTS, FACTOR_FUNCTIONS
 from corrteach.design.syntax import COMPARISONS, Node, Parser, name_node
 from corrteach.errors import InputError
@@ -52,18 +52,6 @@ class Formula:
     columns: tuple[str, ...]
     alone: frozenset[str]  # the columns that are predictors as they stand, be they numbers or labels
     computed: frozenset[str]  # the columns whose values go into arithmetic, the response or an offset
-
-
-def no_such_column(name: str, available: Iterable[str]) -> InputError:
-    names = list(available)
-    folded = {column.casefold(): column for column in names}
-    nearest = [folded[match] for match in get_close_matches(name.casefold(), folded)]
-    if nearest:
-        return InputError(
-            f"The table has no column {name!r}. Did you mean {' or '.join(map(repr, nearest))}?"
-        )
-    listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
-    return InputError(f"The table has no column {name!r}. Its columns are: {listed or 'none'}.")
 
 
 def columns_in(nodes: Iterable[Node], available: Collection[str]) -> list[str]:

@@ -19,15 +19,17 @@ def read_times(column: pd.Series) -> NDArray[Any]:
     kind = pd.api.types.infer_dtype(column)
     if kind == "period":
         column = column.astype(pd.PeriodDtype(column.iloc[0].freq)).dt.start_time
-    elif kind == "integer" and 1800_01_01 <= np.min(column.array) <= np.max(column.array) <= 2200_12_31:
-        raise InputError(
-            f"{column.name} looks like dates written as 20240131. Convert it with "
-            'pd.to_datetime(column, format="%Y%m%d"), or if they are plain numbers, subtract the smallest.'
-        )
     elif kind.startswith("timedelta"):
         return pd.to_timedelta(column).to_numpy()
     elif not (kind.startswith("date") or (kind == "string" and column.str.fullmatch(ISO_DATE).any())):
-        return read_numbers(column, "numbers, or dates made by pd.to_datetime(column, format=…)")
+        numbers = read_numbers(column, "numbers, or dates made by pd.to_datetime(column, format=…)")
+        if len(numbers) and ((numbers >= 1800_01_01) & (numbers <= 2200_12_31) & (numbers % 1 == 0)).all():
+            raise InputError(
+                f"{column.name} looks like dates written as 20240131. Convert it with "
+                'pd.to_datetime(column.astype("Int64").astype("string"), format="%Y%m%d"), or if they are '
+                "plain numbers, subtract the smallest."
+            )
+        return numbers
     dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
     _check(column, dates.notna().to_numpy(), "dates such as 2024-01-31")
     return (dates - pd.Timestamp(0, tz="UTC")).to_numpy()

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from corrteach import checks
+from corrteach.arguments import one_or_many
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
 from corrteach.inference.bayes import Posterior
@@ -155,7 +156,7 @@ def autocorrelation(
 def _panels(fig: object, posterior: Posterior, names: str | Sequence[str] | None) -> dict[str, Axes]:
     if not (isinstance(fig, FigureBase) and isinstance(posterior, Posterior)):
         raise InputError("Give a whole figure, then the result of ct.posterior: traces(fig, posterior).")
-    chosen = list(posterior.draws) if names is None else [names] if isinstance(names, str) else list(names)
+    chosen = list(posterior.draws) if names is None else one_or_many(names)
     if not 0 < len(chosen) <= MOST_PANELS:
         raise InputError(f"Choose 1 to {MOST_PANELS} parameters with names=; there are {len(chosen)}.")
     columns = min(len(chosen), 2 if len(chosen) == 4 else 3)

@@ -15,6 +15,7 @@ from scipy import special
 from corrteach.arguments import check_count, check_memory, check_number, checked_level, generator
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
+from corrteach.trees.covariance import check_distinguishable_tips, check_tree
 from corrteach.trees.names import align_tips, match_tips
 from corrteach.trees.tree import NEGLIGIBLE, Tree, as_tree, check_branch_lengths, ou_variance
 
@@ -114,17 +115,15 @@ def ancestral_states(tree: Tree, trait: ArrayLike, *, level: float = 0.95) -> pd
     use t on n − 1 degrees of freedom.
     """
     tree = as_tree(tree)
+    check_tree(tree)
+    check_distinguishable_tips(tree)
     value, variance = brownian_nodes(tree, trait)
-    rate = np.sum((value[:-1] - value[tree.parent[:-1]]) ** 2 / _positive_lengths(tree)[:-1]) / (
-        tree.n_tips - 1
-    )
+    changes = value[:-1] - value[tree.parent[:-1]]
+    rate = np.sum(changes**2 / _positive_lengths(tree)[:-1]) / (tree.n_tips - 1)
     nodes = np.array([node for node in range(tree.n_tips, tree.n_nodes) if len(tree.children[node]) > 1])
     nodes = nodes[np.lexsort((-tree.clade_size[nodes], tree.clade_start[nodes]))]
-    first, size, tips = (
-        tree.clade_start[nodes],
-        tree.clade_size[nodes],
-        np.array(tree.tips)[tree.drawing_order],
-    )
+    first, size = tree.clade_start[nodes], tree.clade_size[nodes]
+    tips = np.array(tree.tips)[tree.drawing_order]
     estimate, se = value[nodes], np.sqrt(rate * variance[nodes])
     reach = special.stdtrit(tree.n_tips - 1, (1 + checked_level(level)) / 2) * se
     names = pd.Index(map("{} + {}".format, tips[first], tips[first + size - 1]), name="ancestor of")

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from corrteach.arguments import check_count, check_number, listing
+from corrteach.arguments import check_count, check_number, listing, one_or_many
 from corrteach.arrays import Flags, Floats, Ints
 from corrteach.errors import InputError
 from corrteach.text import read_text
@@ -303,7 +303,7 @@ class Tree:
         return self.take(np.arange(self.n_tips))
 
     def _find(self, names: Iterable[Any]) -> Ints:
-        found = match_tips(self.tips, [names] if isinstance(names, str) else names)
+        found = match_tips(self.tips, one_or_many(names))
         return np.array(list(dict.fromkeys(found.tolist())), dtype=np.intp)
 
     # Other forms

@@ -179,3 +179,18 @@ def test_an_interrupted_grader_keeps_finished_results_and_leaves_no_kernel(signa
     assert {name: row["score"] for name, row in read_grades(table).items()} == {"ann": "7"}
     _, alive = psutil.wait_procs(kernels, timeout=5)
     assert kernels and all(kernel.status() == psutil.STATUS_ZOMBIE for kernel in alive)
+
+
+def test_a_windows_pipe_gets_symbols_spelt_out(tmp_path):
+    save(worked(total_answer="raise ValueError('λ for 木')"), tmp_path / "ana.ipynb")
+    command = [
+        sys.executable,
+        "-m",
+        "corrteach",
+        "grade",
+        "ana.ipynb",
+        "--solutions",
+        ex.solutions_in(tmp_path),
+    ]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert b"lambda for \\u6728" in printed

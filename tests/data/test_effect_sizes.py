@@ -73,5 +73,5 @@ def test_refusals(measure, change, message):
 def test_the_columns_must_be_named():
     with pytest.raises(ct.InputError, match="z needs the columns r=, n=.*ri, ni"):
         ct.effect_sizes("z", STUDIES, ri="r", ni="n")
-    with pytest.raises(ct.InputError, match="n= names 'N'"):
+    with pytest.raises(ct.InputError, match="no column 'N'. Did you mean 'n'"):
         ct.effect_sizes("z", STUDIES, r="r", n="N")

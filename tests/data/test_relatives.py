@@ -104,3 +104,9 @@ def test_species_that_the_tree_lacks_can_be_dropped():
 def test_pic_refusals(table, tree, species, message):
     with pytest.raises(ct.InputError, match=message):
         ct.pic("x", table, tree, species)
+
+
+@pytest.mark.parametrize("gap", ["#N/A", "<NA>", "NULL"])
+def test_a_spreadsheets_word_for_a_gap_is_no_parent(gap):
+    founders = {"animal": ["a", "b"], "dam": [gap, gap], "sire": [gap, gap]}
+    np.testing.assert_array_equal(ct.pedigree(founders), np.eye(2))

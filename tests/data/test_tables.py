@@ -355,3 +355,9 @@ def test_labels_that_hold_a_number_after_a_space_are_not_split(tmp_path, separat
     (tmp_path / "routes.txt").write_text("\n".join(map(separator.join, rows)))
     table = read_table(tmp_path / "routes.txt")
     assert table.to_dict("list") == {"route": [row[0] for row in rows[1:]], "wind": [0.5, 1.5, 2.5, 3.5, 4.5]}
+
+
+def test_a_code_or_a_columns_name_may_be_a_number(tmp_path):
+    (tmp_path / "counts.csv").write_text("site,2020,mass\na,1,-999\nb,2,3\nc,5,4\n")
+    table = read_table(tmp_path / "counts.csv", missing=np.int64(-999), text=2020)
+    assert table["2020"].tolist() == ["1", "2", "5"] and table["mass"].count() == 2

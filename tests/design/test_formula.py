@@ -188,3 +188,9 @@ def test_python_spellings_mean_what_rs_do_and_keep_their_names(table):
     np.testing.assert_array_equal(python.random[0].codes, r.random[0].codes)
     assert python.columns[1] == "np.exp(x)"
     assert python.columns[-1].startswith("C(k)[T.")
+
+
+@pytest.mark.parametrize("term", ["ifelse(log(x) > 0, 1, 0)", "I(z - mean(log(x)))", "I(z / sd(sqrt(x)))"])
+def test_a_value_that_is_no_number_is_not_hidden_by_the_function_around_it(term, table):
+    with pytest.raises(InputError, match="is nan in row 0, where x is -0.569"):
+        build_design(f"y ~ {term}", table)

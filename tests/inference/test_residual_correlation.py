@@ -161,6 +161,8 @@ def test_a_large_map_takes_a_sample_of_pairs_at_every_distance():
         ({"time": SERIES["t"].mask(SERIES.index == 7)}, "no usable value in row 7"),
         ({"time": ["03/04/2020"] * 200}, "pd.to_datetime"),
         ({"time": SERIES["t"] + 20200101}, "looks like dates"),
+        ({"time": SERIES["t"] + 20200101.0}, "looks like dates"),  # as a column with a gap has them
+        ({"time": (SERIES["t"] + 20200101).astype(str)}, "looks like dates"),
         ({"time": [1, 2]}, "each of the 200 rows"),
         ({"time": "id"}, "too few times"),
         ({"step": 0.01}, "too few times"),

@@ -80,6 +80,9 @@ def test_ancestors_have_names_and_the_errors_of_kriging():
         (lambda: simulate_traits(TREE, alpha=-1), "alpha"),
         (lambda: simulate_traits(TREE, 10**9), "limit"),
         (lambda: ancestral_states(TREE, [1, 2, np.nan, 4, 5, 6]), "for C"),
+        (lambda: ancestral_states(Tree.from_newick("((a:1,b:2):1,c:1,d:3);"), [1, 2, 3, 4]), "unrooted"),
+        (lambda: ancestral_states(Tree.from_newick("((a:0,b:0):1,c:1);"), [1, 2, 3]), "cannot tell.*a, b"),
+        (lambda: ancestral_states(Tree.from_newick("((a:1,a:1):1,c:2);"), [1, 2, 3]), "duplicate"),
     ],
 )
 def test_refusals(call, message):

@@ -140,3 +140,7 @@ def test_toytree_both_ways():
     np.testing.assert_allclose(vcv(theirs).loc[list("ABCDEF"), list("ABCDEF")], vcv(UNEVEN))
     with pytest.raises(InputError, match="read_tree"):
         as_tree("tree.nwk")
+
+
+def test_a_tip_that_is_named_by_a_number_is_dropped_by_it():
+    assert Tree.from_newick("((1:1,2:1):1,(3:1,4:1):1);").drop(3).tips == ("1", "2", "4")

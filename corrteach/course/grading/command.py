@@ -1,7 +1,5 @@
 """The `corrteach grade` command."""
 
-import io
-import sys
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -48,8 +46,6 @@ def grade_command(
     solutions: SolutionsOption = None,
 ) -> None:
     """Grade a class's notebooks, or check your own. Their code runs with your permissions."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected output on Windows cannot spell every name
-        sys.stdout.reconfigure(errors="replace")
     if not timeout > 0:
         raise InputError(f"--timeout is {timeout:g}. Give a number of seconds above 0.")
     listed = Roster(roster) if roster else None

@@ -15,10 +15,9 @@ from matplotlib.patches import Rectangle
 from matplotlib.transforms import Affine2D
 from numpy.typing import ArrayLike
 
-from corrteach.arguments import generator
+from corrteach.arguments import generator, one_or_many
 from corrteach.arrays import Floats, Ints, Seed
-from corrteach.design.columns import as_table
-from corrteach.design.formula import no_such_column
+from corrteach.design.columns import as_table, no_such_column
 from corrteach.errors import InputError
 from corrteach.models.parts.community import Repulsion, community_design
 from corrteach.models.parts.random_effects import RandomEffects
@@ -282,7 +281,7 @@ def _two_sides(
 def _checked(keys: Any, known: Mapping[str, float]) -> list[str]:
     spellings = {f"({key})".replace(" ", ""): key for key in known} | {key: key for key in known}
     checked = []
-    for key in [keys] if isinstance(keys, str) else keys:
+    for key in one_or_many(keys):
         found = spellings.get(key) or spellings.get(str(key).replace(" ", ""))
         if found is None:
             raise InputError(f"The model has no term {key!r}. Its terms are: {', '.join(known)}.")
