@@ -6,7 +6,7 @@ fits a model does not wait for the plotting and notebook libraries.
 
 import lazy_loader
 
-from corrteach.console import spell_out_symbols
+from corrteach.surroundings import spell_out_symbols
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

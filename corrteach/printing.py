@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from html import escape
 from textwrap import fill
 
@@ -32,7 +32,7 @@ class Report(Printed):
     formulas: Sequence[str] = ()
     facts: Sequence[str] = ()
     tables: Sequence[Table] = ()
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
 
     def text(self) -> str:
         head = "\n".join([self.title, *self.formulas, *self.facts])

@@ -8,7 +8,7 @@ import corrteach
 
 PACKAGE = Path(corrteach.__file__).parent
 LAYERS = [
-    *("console", "errors", "arrays", "printing", "arguments", "text", "notebook"),
+    *("surroundings", "errors", "arrays", "printing", "arguments", "text"),
     *(
         "trees",
         "design",

@@ -13,9 +13,19 @@ import nbformat
 import typer
 import yaml
 
-from corrteach.course import contents, materials
+from corrteach.course import materials
 from corrteach.course.notebooks import copy_file, files_used, read_notebook
-from corrteach.course.pages import DOWNLOADS, LITE, Site, fold_labels, place
+from corrteach.course.pages import (
+    DOWNLOADS,
+    LITE,
+    Parts,
+    Site,
+    contents,
+    contents_markdown,
+    exercises_for,
+    fold_labels,
+    place,
+)
 from corrteach.course.release import release
 from corrteach.errors import InputError
 
@@ -52,7 +62,7 @@ def book_command(
         out = materials.folder("book") / "_build/html" if materials.in_checkout() else Path("corrteach-site")
     out = Path(os.path.expanduser(out)).resolve()
     _check_room(out, {"index.html"})
-    everything = contents.parts(materials.root())
+    everything = contents(materials.root())
     chosen = _select(_pages(everything), only or [])
     present = _written_before(out) if only else set()
     kept = {page for page in _pages(everything) if page not in chosen and _html(page) in present}
@@ -76,7 +86,7 @@ def book_command(
     typer.echo(f'To run its notebooks too, serve it: python -m http.server -b 127.0.0.1 -d "{out}"')
 
 
-def _pages(listed: contents.Parts) -> list[str]:
+def _pages(listed: Parts) -> list[str]:
     return ["book/index.md", *(page for part in listed.values() for page in part)]
 
 
@@ -101,7 +111,7 @@ def _hand_out(pages: list[str], files: Path) -> None:
         if path.as_posix() in pages or path.suffix.lower() in PICTURES:
             copy_file(root / path, files / path)
     chapters = [page for page in pages if page.endswith(".ipynb")]
-    exercises = [Path(page) for page in map(contents.exercises_for, chapters) if (root / page).is_file()]
+    exercises = [Path(page) for page in map(exercises_for, chapters) if (root / page).is_file()]
     # Made afresh from their masters, because the copies in exercises/ may have been worked in.
     mastered = [page.name for page in exercises if (root / "solutions" / page.name).is_file()]
     if mastered:
@@ -116,7 +126,7 @@ def _hand_out(pages: list[str], files: Path) -> None:
             copy_file(file, files / page.parent / name)
 
 
-def _stage(source: Path, listed: contents.Parts, files: Path, kept: set[str], is_preview: bool) -> None:
+def _stage(source: Path, listed: Parts, files: Path, kept: set[str], is_preview: bool) -> None:
     """Lay out what Jupyter Book reads. The `kept` chapters only serve links and search, and are not run."""
     pages = _pages(listed)
     downloads = {path.relative_to(files).as_posix(): path.read_bytes() for path in files.glob("*/*.ipynb")}
@@ -130,7 +140,7 @@ def _stage(source: Path, listed: contents.Parts, files: Path, kept: set[str], is
     for page in pages:
         if page not in downloads:
             text = (files / page).read_text("utf-8")
-            text = text.replace("<!-- contents -->", contents.as_markdown(files, listed, up="../"))
+            text = text.replace("<!-- contents -->", contents_markdown(files, listed, up="../"))
             (source / place(page)).write_text(site.adapt(text, page), "utf-8")
     parts = [
         {"caption": caption, "chapters": [{"file": page} for page in listed[caption]]} for caption in listed
@@ -160,7 +170,7 @@ def _stage_chapter(chapter: str, site: Site, source: Path, run: bool) -> None:
         if "hide-input" in cell.metadata.get("tags", []):
             cell.metadata["mystnb"] = fold_labels(cell.source)
     heading, _, opening = prose[0].source.lstrip().partition("\n")
-    bar = site.notebook_bar(chapter, contents.exercises_for(chapter))
+    bar = site.notebook_bar(chapter, exercises_for(chapter))
     prose[0].source = f"{heading}\n\n{bar}\n\n{opening}"
     nbformat.write(notebook, source / chapter)
 

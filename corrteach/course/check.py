@@ -71,10 +71,9 @@ def close(
     for wrong, its_hint in mistakes:
         if matches(wrong):
             raise Hint(its_hint)
-    shape = np.asarray(expected).squeeze().shape
-    if numbers.shape != shape:
-        raise Hint(f"Expected {_describe(shape)}, but got {_describe(numbers.shape)}. {hint}")
     target = np.asarray(expected, dtype=float).squeeze()
+    if numbers.shape != target.shape:
+        raise Hint(f"Expected {_describe(target.shape)}, but got {_describe(numbers.shape)}. {hint}")
     for decimals in range(1, 7):
         if numbers.any() and np.array_equal(numbers, target.round(decimals)):
             raise Hint("That looks right, but rounded too far. Return every digit, and round only to print.")

@@ -26,9 +26,8 @@ def labels(cell: Json) -> Json:
 
 def digest(notebook: Json) -> str:
     """A hash of the text of every cell."""
-    return hashlib.sha256(json.dumps([cell["source"] for cell in notebook["cells"]]).encode()).hexdigest()[
-        :16
-    ]
+    sources = json.dumps([cell["source"] for cell in notebook["cells"]])
+    return hashlib.sha256(sources.encode()).hexdigest()[:16]
 
 
 def student_version(master: Json, name: str) -> Json:

@@ -9,7 +9,9 @@ from typing import Annotated
 
 import typer
 
-from corrteach.course import contents, materials
+from corrteach.course import materials
+from corrteach.course.notebooks import write_whole
+from corrteach.course.pages import contents, contents_markdown
 from corrteach.errors import InputError
 
 DEFAULT_FOLDER = "corrteach-course"
@@ -96,29 +98,21 @@ def hand_out(folder: Path, solutions: bool) -> tuple[int, int]:
     paths = [path for name in names for path in materials.files(name)]
     missing = [path for path in paths if not os.path.lexists(folder / path)]
     for path in missing:
-        _write(folder / path, (materials.root() / path).read_bytes())
+        write_whole(folder / path, (materials.root() / path).read_bytes())
     return len(missing), len(paths) - len(missing)
 
 
 def write_start_page(folder: Path) -> None:
     """Bring the contents page up to date, unless someone has written in it."""
     page = folder / START_PAGE
-    wanted = _signed((_WELCOME + contents.as_markdown(folder, contents.parts(folder))).encode())
+    wanted = _signed((_WELCOME + contents_markdown(folder, contents(folder))).encode())
     present = page.read_bytes() if page.exists() else _signed(b"")
     if present != wanted and present == _signed(present.rpartition(b"\n<!--")[0]):
-        _write(page, wanted)
+        write_whole(page, wanted)
 
 
 def _signed(text: bytes) -> bytes:
     return text + f"\n<!-- made by corrteach: {hashlib.sha256(text).hexdigest()[:12]} -->\n".encode()
-
-
-def _write(file: Path, content: bytes) -> None:
-    """Write all or nothing: half a notebook would later be kept as a student's work."""
-    draft = file.with_name(f".{file.name}.{os.getpid()}")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft.write_bytes(content)
-    draft.replace(file)
 
 
 def _holds_course(folder: Path) -> bool:

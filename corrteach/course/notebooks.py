@@ -1,6 +1,7 @@
-"""Reading notebooks, and finding and copying the files that a notebook uses."""
+"""Reading notebooks, and finding, copying and writing the files that go with them."""
 
 import json
+import os
 import re
 import shutil
 from collections.abc import Mapping
@@ -101,3 +102,14 @@ def copy_file(file: Path, target: Path) -> None:
     """Copy a file, and make the folders that lead to the copy."""
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(file, target)
+
+
+def write_whole(file: Path, content: bytes) -> None:
+    """Write all or nothing: half a notebook or table would later be kept as someone's work."""
+    draft = file.with_name(f".{file.name}.{os.getpid()}")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.write_bytes(content)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

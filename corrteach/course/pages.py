@@ -1,4 +1,4 @@
-"""Adapt Markdown that is written for JupyterLab to the site."""
+"""The course's pages: their table of contents, and their Markdown as the site needs it."""
 
 import base64
 import html
@@ -6,7 +6,15 @@ import posixpath
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote, unquote
+
+import yaml
+
+from corrteach.course import materials
+from corrteach.course.notebooks import read_notebook
+from corrteach.errors import InputError
+from corrteach.text import read_text
 
 DOWNLOADS, LITE = "_downloads", "lite"  # folders of the site
 _CODE_OR_MARKUP = re.compile(
@@ -15,6 +23,8 @@ _CODE_OR_MARKUP = re.compile(
     r"|<summary>(?P<summary>(?s:.*?))</summary>"
     r"|(?P<end></details>)"
 )
+
+Parts = dict[str, list[str]]  # each caption, with its pages as paths from the course's folder
 
 
 def place(page: str) -> str:
@@ -95,3 +105,51 @@ def _bar(links: list[str]) -> str:
 
 def _from(page: str, target: str) -> str:
     return posixpath.relpath(target, posixpath.dirname(place(page)) or ".")
+
+
+def contents(root: Path) -> Parts:
+    """The pages under `root`, each in the first part of book/_toc.yml that takes it."""
+    outline = yaml.safe_load((materials.folder("book") / "_toc.yml").read_text("utf-8"))
+    found: Parts = {}
+    seen = {"book/index.md"}
+    for part in outline["parts"]:
+        for entry in part["chapters"]:
+            for path in sorted(root.glob(entry["glob"])):
+                page = path.relative_to(root).as_posix()
+                if page not in seen and not path.name.startswith((".", "_")):
+                    seen.add(page)
+                    found.setdefault(part["caption"], []).append(page)
+    return found
+
+
+def _title(page: Path) -> str:
+    """The page's first heading. A notebook that a student has damaged goes by the name of its file."""
+    try:
+        if page.suffix == ".ipynb":
+            text = "\n".join(
+                cell.source for cell in read_notebook(page).cells if cell.cell_type == "markdown"
+            )
+        else:
+            text = read_text(page)
+    except InputError:
+        text = ""
+    heading = re.search(r"^# +(.+)", text, re.MULTILINE)
+    return heading[1].strip() if heading else page.stem
+
+
+def exercises_for(page: str) -> str:
+    return f"exercises/{Path(page).name}"
+
+
+def contents_markdown(root: Path, listed: Parts, up: str = "") -> str:
+    """A list of links for each part. `up` leads from the page that shows them to `root`."""
+    lines = []
+    for caption, pages in listed.items():
+        lines += ["", f"## {caption}", ""]
+        for page in pages:
+            targets = {_title(root / page): page}
+            if (root / exercises_for(page)).is_file():
+                targets["exercises"] = exercises_for(page)
+            links = (f"[{text}]({up}{target.replace(' ', '%20')})" for text, target in targets.items())
+            lines.append("- " + " · ".join(links))
+    return "\n".join(lines) + "\n"

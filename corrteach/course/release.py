@@ -10,7 +10,7 @@ import typer
 
 from corrteach.course import materials
 from corrteach.course.handout import digest, refuse_mistyped_markers, student_version, without_hidden_tests
-from corrteach.course.notebooks import Json, copy_file, files_used, notebook_json, notebooks_in
+from corrteach.course.notebooks import Json, copy_file, files_used, notebook_json, notebooks_in, write_whole
 from corrteach.errors import InputError
 
 SolutionsOption = Annotated[
@@ -42,8 +42,7 @@ def release(solutions: Path, exercises: Path, names: Sequence[str] = ()) -> tupl
         elif target.exists() and not _is_untouched(target):
             results[target] = "kept"
         else:
-            exercises.mkdir(parents=True, exist_ok=True)
-            target.write_text(text, encoding="utf-8", newline="\n")
+            write_whole(target, text.encode())
             results[target] = "written"
         for relative, source in files_used(notebook, solutions).items():
             destination = exercises / relative

@@ -15,8 +15,8 @@ import numpy as np
 from corrteach.arguments import generator
 from corrteach.arrays import Seed
 from corrteach.errors import InputError
-from corrteach.notebook import embedded, is_embedded, progress
 from corrteach.solvers.linalg import one_blas_thread
+from corrteach.surroundings import embedded, is_embedded, progress
 
 Task = Callable[[np.random.Generator, int], Any]  # simulates this many data sets
 

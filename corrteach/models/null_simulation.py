@@ -10,11 +10,11 @@ from corrteach.arrays import Flags, Floats, Ints
 from corrteach.errors import InputError
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
-from corrteach.notebook import is_embedded, progress
 from corrteach.solvers.covariance.correlated import CorrelatedRows
 from corrteach.solvers.parameters import Truth
 from corrteach.solvers.residuals.correlated import Correlated
 from corrteach.solvers.residuals.fields import Map
+from corrteach.surroundings import is_embedded, progress
 
 DRAWS = 1000  # at least this many stand behind a P-value near 0.05
 MOST_ROWS, MOST_SECONDS = 1000, 0.01  # the largest model that is simulated unasked, and its cost for a refit

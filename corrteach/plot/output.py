@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from corrteach.errors import InputError
-from corrteach.notebook import building_site, in_notebook
 from corrteach.plot.canvas import PAGE_DPI, SIZE, Canvas, Size
+from corrteach.surroundings import building_site, in_notebook
 
 STILL_DPI = 168
 EXACT_COLOURS = 24  # enough for the background and the flat fills of a figure

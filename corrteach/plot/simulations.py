@@ -18,8 +18,8 @@ from corrteach.errors import InputError
 from corrteach.inference.bootstraps import Bootstrap
 from corrteach.inference.simulated import TURNS, SimulatedTest, count_extreme
 from corrteach.inference.studies import COLUMNS
-from corrteach.notebook import is_embedded
 from corrteach.plot.palette import CYCLE, DATA, HIGHLIGHT, NULL, TRUTH, colour, line_style
+from corrteach.surroundings import is_embedded
 
 # A valid method is marked as inflated in about one study in 500.
 BY_CHANCE = 0.002

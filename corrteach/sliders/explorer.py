@@ -12,11 +12,11 @@ from PIL import Image
 from corrteach.arguments import check_count, choose
 from corrteach.errors import InputError
 from corrteach.inference.studies import check_signature
-from corrteach.notebook import building_site, embedded, in_notebook
 from corrteach.plot import output
 from corrteach.plot.canvas import SIZE, Canvas, Size
 from corrteach.sliders.slider import Slider
 from corrteach.sliders.static import html_block
+from corrteach.surroundings import building_site, embedded, in_notebook
 
 DPI = 120
 SITE_FRAMES = {"drag": 45, "release": 12, "button": 9}

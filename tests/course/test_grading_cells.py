@@ -7,10 +7,8 @@ import psutil
 import pytest
 from nbformat.v4 import new_code_cell
 
-from corrteach.course.grading.marks import HIDDEN_HINT, total
-from corrteach.course.grading.master import read_master
-from corrteach.course.grading.plan import Step
-from corrteach.course.grading.recognition import recognise
+from corrteach.course.grading.marks import HIDDEN_HINT, Step, total
+from corrteach.course.grading.master import read_master, recognise
 from corrteach.course.grading.runner import Limits, mark_notebook, run
 from tests.course import grading_examples as ex
 from tests.course.grading_examples import RIGHT, blank, cell_of, marked, stripped, with_cell, worked

@@ -16,9 +16,8 @@ import pytest
 
 from corrteach.course import check
 from corrteach.course.grading import master as masters
-from corrteach.course.grading.marks import HIDDEN_HINT, mark
-from corrteach.course.grading.plan import Step
-from corrteach.course.grading.recognition import recognise
+from corrteach.course.grading.marks import HIDDEN_HINT, Step, mark
+from corrteach.course.grading.master import recognise
 from corrteach.course.grading.runner import Limits, mark_notebook, run
 from corrteach.course.handout import student_version
 from corrteach.course.notebooks import read_notebook

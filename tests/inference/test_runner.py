@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import corrteach as ct
-from corrteach import notebook
+from corrteach import surroundings
 from corrteach.inference import runner
 from tests.inference.simulated_tables import grouped_table
 
@@ -105,7 +105,7 @@ def test_an_interrupt_stops_a_study_and_keeps_the_whole_curve_so_far():
 
 
 def test_an_interrupt_stops_a_test_however_long_it_has_run(monkeypatch):
-    monkeypatch.setattr(notebook, "LONG_SECONDS", 0)
+    monkeypatch.setattr(surroundings, "LONG_SECONDS", 0)
     study, table = interrupted_after(2), grouped_table()
     fits = ct.lm("y ~ x", table), ct.lm("y ~ 1", table)
     with pytest.raises(KeyboardInterrupt):
@@ -114,8 +114,8 @@ def test_an_interrupt_stops_a_test_however_long_it_has_run(monkeypatch):
 
 def test_a_study_with_its_bar_starts_no_thread_and_needs_no_joblib():
     source = (
-        "import sys, threading, corrteach as ct, corrteach.notebook as notebook\n"
-        "threading.Thread.start, notebook.LONG_SECONDS = None, 0\n"
+        "import sys, threading, corrteach as ct, corrteach.surroundings\n"
+        "threading.Thread.start, corrteach.surroundings.LONG_SECONDS = None, 0\n"
         "ct.power(lambda rng, n_sims: rng.random(n_sims), 2000)\n"
         "assert 'joblib' not in sys.modules"
     )
@@ -124,9 +124,9 @@ def test_a_study_with_its_bar_starts_no_thread_and_needs_no_joblib():
 
 @pytest.fixture
 def bars(monkeypatch):
-    shown, make = [], notebook._terminal_bar
-    monkeypatch.setattr(notebook, "_terminal_bar", lambda *sizes: shown.append(sizes[:2]) or make(*sizes))
-    monkeypatch.setattr(notebook, "LONG_SECONDS", 0)
+    shown, make = [], surroundings._terminal_bar
+    monkeypatch.setattr(surroundings, "_terminal_bar", lambda *sizes: shown.append(sizes[:2]) or make(*sizes))
+    monkeypatch.setattr(surroundings, "LONG_SECONDS", 0)
     monkeypatch.delenv("CORRTEACH_STATIC", raising=False)
     return shown
 
@@ -142,9 +142,9 @@ def test_only_the_outermost_long_work_has_a_bar_and_a_log_gets_none(bars, capsys
 
 
 def test_short_work_and_the_site_have_no_bar(bars, monkeypatch):
-    monkeypatch.setattr(notebook, "LONG_SECONDS", np.inf)
+    monkeypatch.setattr(surroundings, "LONG_SECONDS", np.inf)
     ct.power(uniform, 1000)
-    monkeypatch.setattr(notebook, "LONG_SECONDS", 0)
+    monkeypatch.setattr(surroundings, "LONG_SECONDS", 0)
     monkeypatch.setenv("CORRTEACH_STATIC", "1")
     ct.power(uniform, 1000)
     assert not bars
@@ -161,8 +161,8 @@ def test_a_finished_bar_leaves_nothing_in_a_notebook(monkeypatch):
 
     monkeypatch.delenv("CORRTEACH_STATIC", raising=False)
     source = (
-        "import corrteach as ct, corrteach.notebook as notebook\n"
-        "notebook.LONG_SECONDS = 0\n"
+        "import corrteach as ct, corrteach.surroundings\n"
+        "corrteach.surroundings.LONG_SECONDS = 0\n"
         "table = ct.power(lambda rng, n_sims: rng.random(n_sims), 2000)"
     )
     saved = NotebookClient(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])).execute()

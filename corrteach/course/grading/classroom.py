@@ -10,8 +10,7 @@ import joblib
 import psutil
 
 from corrteach.course.grading.marks import Mark
-from corrteach.course.grading.master import Master
-from corrteach.course.grading.recognition import recognise
+from corrteach.course.grading.master import Master, recognise
 from corrteach.course.grading.record import Attempt
 from corrteach.course.grading.runner import Limits, mark_notebook, scratch_folder
 from corrteach.course.grading.students import Student

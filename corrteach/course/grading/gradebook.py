@@ -22,9 +22,11 @@ from corrteach.course.grading.record import (
     Record,
     Row,
     column_of,
+    csv_readings,
     number_in,
 )
 from corrteach.course.grading.students import Student, is_section
+from corrteach.course.notebooks import write_whole
 from corrteach.errors import InputError
 from corrteach.text import read_text
 
@@ -60,12 +62,7 @@ class Gradebook:
 
     def _read(self) -> list[Cells]:
         """The table's lines, however a spreadsheet has saved them."""
-        text = re.sub(r"\Asep=.\n", "", read_text(self.path))
-        for separator in ",;\t":
-            try:
-                lines = list(csv.reader(io.StringIO(text), delimiter=separator))
-            except csv.Error:
-                continue
+        for separator, lines in csv_readings(self.path):
             for place, header in enumerate(lines):
                 if {name.strip().lower() for name in header} >= _NEEDED:
                     self.above, lines = lines[:place], lines[place + 1 :]
@@ -75,7 +72,7 @@ class Gradebook:
                             [re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", cell) for cell in line] for line in lines
                         ]
                     return [dict(zip(self.columns, line, strict=False)) for line in lines if any(line)]
-        if not text.strip():
+        if not read_text(self.path).strip():
             return []
         raise InputError(
             f"{self.path} has no columns student, notebook and score, so new grades cannot be added to it. "
@@ -227,17 +224,14 @@ class Gradebook:
             shutil.copyfile(self.path, self.backup)
         columns = list(dict.fromkeys([*self.columns, *(name for cells in shown.values() for name in cells)]))
         columns.sort(key=lambda name: name == REVISION and name not in self.columns)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        unfinished = self.folder / ".grades.csv.part"
-        # Excel shows accents correctly only after a byte order mark.
-        with unfinished.open("w", encoding="utf-8-sig", newline="") as file:
-            table = csv.writer(file)
-            table.writerows([*self.above, [name.partition("\n#")[0] for name in columns]])
-            table.writerows(
-                [cells.get(name, "") for name in columns] for cells in [*shown.values(), *self.below]
-            )
+        text = io.StringIO()
+        table = csv.writer(text)
+        table.writerows([*self.above, [name.partition("\n#")[0] for name in columns]])
+        table.writerows([cells.get(name, "") for name in columns] for cells in [*shown.values(), *self.below])
         try:
-            unfinished.replace(self.path)
+            write_whole(
+                self.path, text.getvalue().encode("utf-8-sig")
+            )  # without the mark, Excel garbles accents
         except PermissionError:
             raise InputError(
                 f"{self.path} cannot be written. Close it in your spreadsheet program, and grade again."

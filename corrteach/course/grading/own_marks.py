@@ -7,9 +7,8 @@ from IPython.utils.capture import capture_output
 from corrteach.course import materials
 from corrteach.course.check import NOT_ANSWERED, Hint
 from corrteach.course.grading.feedback import report
-from corrteach.course.grading.marks import Outcome, mark
+from corrteach.course.grading.marks import Outcome, Step, mark
 from corrteach.course.grading.master import Cell, read_master
-from corrteach.course.grading.plan import Step
 
 
 def own_report(exercise: str, variables: dict[str, Any]) -> str:

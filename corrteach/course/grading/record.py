@@ -1,14 +1,19 @@
 """The record of attempts: a file to which lines are only ever added, and the rows that they add up to."""
 
+import contextlib
+import csv
 import hashlib
+import io
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from corrteach.course.grading.marks import Mark, possible, total
 from corrteach.course.grading.students import Student, readable
+from corrteach.text import read_text
 
 COLUMNS = ("student", "notebook", "score", "max_score", "note", "id")
 REVISION = "revision"
@@ -122,6 +127,14 @@ def _rank(attempt: Attempt) -> tuple[float, float, bool, int]:
 def column_of(question: str) -> str:
     """The table's column for a question's points."""
     return f"question-{question}" if question in (*COLUMNS, "extra", REVISION) else as_text(question)
+
+
+def csv_readings(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
+    """A file's lines under each separator with which a spreadsheet may have saved it."""
+    text = re.sub(r"\Asep=.\n", "", read_text(path))
+    for separator in ",;\t":
+        with contextlib.suppress(csv.Error):
+            yield separator, list(csv.reader(io.StringIO(text), delimiter=separator))
 
 
 def number_in(cell: str) -> float | None:

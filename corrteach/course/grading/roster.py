@@ -1,8 +1,6 @@
 """A class list: who on it each student is, and the file that takes their marks back to the platform."""
 
-import contextlib
 import csv
-import io
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,10 +8,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from corrteach.course.grading.record import as_text, number_in
+from corrteach.course.grading.record import as_text, csv_readings, number_in
 from corrteach.course.grading.students import Student, is_section
 from corrteach.errors import InputError
-from corrteach.text import read_text
 
 _IDS = (
     *("githubusername", "username", "id", "studentid", "idnumber", "studentnumber", "orgdefinedid"),
@@ -141,15 +138,11 @@ def _read(path: Path) -> list[list[str]]:
     """The lines of a table from its header on."""
     if path.suffix.lower() in (".xlsx", ".ods"):
         raise InputError(f"{path} is a workbook. Save the class list as CSV.")
-    text, known = read_text(path), {*_IDS, *_NAMES, *_LAST_NAMES}
-    readings = []
-    for separator in ",;\t":
-        with contextlib.suppress(csv.Error):
-            lines = [line for line in csv.reader(io.StringIO(text), delimiter=separator) if any(line)]
-            readings += [
-                (len(known & set(map(_plain, line))), -place, lines[place:])
-                for place, line in enumerate(lines[:10])
-            ]
+    known, readings = {*_IDS, *_NAMES, *_LAST_NAMES}, []
+    for _, every_line in csv_readings(path):
+        lines = list(filter(any, every_line))
+        for place, line in enumerate(lines[:10]):
+            readings.append((len(known & set(map(_plain, line))), -place, lines[place:]))
     count, _, lines = max(readings, key=lambda reading: reading[:2], default=(0, 0, []))
     if not count:
         raise InputError(

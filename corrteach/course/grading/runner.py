@@ -23,9 +23,8 @@ from typing import Any
 import psutil
 
 from corrteach.course.check import ALLOWED_SECONDS, STUDY_FACTOR
-from corrteach.course.grading.marks import Mark, Outcome, mark
+from corrteach.course.grading.marks import Mark, Outcome, Step, mark, plan
 from corrteach.course.grading.master import Master
-from corrteach.course.grading.plan import Step, plan
 from corrteach.course.notebooks import Json, copy_file
 from corrteach.errors import InputError
 

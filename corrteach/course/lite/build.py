@@ -12,9 +12,10 @@ from jupyter_core.paths import jupyter_path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from corrteach.course import contents, materials
+from corrteach.course import materials
 from corrteach.course.lab import START_PAGE
 from corrteach.course.notebooks import copy_file
+from corrteach.course.pages import Parts, contents_markdown
 from corrteach.course.running import run_tool
 from corrteach.errors import InputError
 
@@ -31,11 +32,11 @@ NOT_COPIED = {*FOR_KERNEL, *FOR_COURSE, "packaging", "traitlets", "jupyterlab-wi
 EXTENSIONS = ["@jupyterlite/pyodide-kernel-extension", "@jupyter-widgets/jupyterlab-manager", "anywidget"]
 
 
-def build(files: Path, listed: contents.Parts, out: Path, pyodide: list[Path]) -> None:
+def build(files: Path, listed: Parts, out: Path, pyodide: list[Path]) -> None:
     """Write a site to `out` that opens on `files`. With no `pyodide` files, it uses the published ones."""
     project = files.parent
     welcome = (HERE / "welcome.md").read_text("utf-8")
-    (files / START_PAGE).write_text(welcome + contents.as_markdown(files, listed), "utf-8")
+    (files / START_PAGE).write_text(welcome + contents_markdown(files, listed), "utf-8")
     settings = json.loads((materials.JUPYTER / "labconfig/default_setting_overrides.json").read_bytes())
     settings.setdefault("@jupyterlab/docmanager-extension:plugin", {})["autosaveInterval"] = 1
     settings.setdefault("@jupyterlab/notebook-extension:tracker", {})["autoStartDefaultKernel"] = True

@@ -1,8 +1,11 @@
-"""Whether the code is running in a notebook, and a progress bar that suits the place."""
+"""Where the code is running (a notebook, the site's build, a terminal, a pipe), and output that suits it."""
 
+import codecs
+import io
 import os
 import sys
 import time
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -14,6 +17,8 @@ Advance = Callable[[int], object]
 
 _embedded = ContextVar("embedded", default=False)
 is_embedded = _embedded.get
+
+_PLAIN = {"−": "-", "≤": "<=", "≥": ">=", "→": "->", "▸": ">"}
 
 
 @contextmanager
@@ -93,3 +98,22 @@ def _terminal_bar(done: int, total: int, unit: str) -> Iterator[Advance]:
 
     with Bar(initial=done, total=total, unit=f" {unit}", leave=False, disable=None, miniters=1) as bar:
         yield bar.update
+
+
+def spell_out_symbols() -> None:
+    """Print "lambda" where λ would raise an error, as in a pipe on Windows. Nothing else changes."""
+    stream = sys.stdout
+    if not isinstance(stream, io.TextIOWrapper) or stream.encoding.lower().startswith("utf"):
+        return
+    if stream.errors in ("strict", "surrogateescape"):
+        codecs.register_error("corrteach", _spell)
+        stream.reconfigure(errors="corrteach")
+
+
+def _spell(error: UnicodeError) -> tuple[str | bytes, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    symbol = error.object[error.start]
+    name = unicodedata.name(symbol, "")
+    if name.startswith("GREEK"):
+        return name.split()[-1].lower().replace("lamda", "lambda"), error.start + 1
+    return _PLAIN.get(symbol) or symbol.encode("ascii", "backslashreplace"), error.start + 1
