@@ -1,4 +1,4 @@
-"""Reading the columns of a user's table as numbers or as labels."""
+"""Reading the columns of a user's table as numbers, labels or times."""
 
 import os
 import re
@@ -23,6 +23,8 @@ NUMBER_WITH_UNIT = re.compile(r"[-+−<>~$€£ ]*[.,]?\d|\([0-9.,]+\)$")  # (1.
 DATE = re.compile(r"[0-9]{1,4}([-/.])\w{1,3}\1[0-9]{1,4}\b")
 # "5 mg" and "10 mg" are treatments; more distinct values than this, all with a unit, are measurements.
 MOST_TREATMENTS = 8
+
+ISO_DATE = r"\s*\d{4}-\d\d?-\d\d?([ T].*)?"
 
 
 def as_table(table: Any, *mentions: object) -> pd.DataFrame:
@@ -307,3 +309,40 @@ def as_array(column: Column) -> NDArray[Any] | pd.Categorical:
     if column.declared:
         return pd.Categorical.from_codes(column.codes, column.levels, validate=False)
     return column.levels[column.codes]
+
+
+def read_times(column: pd.Series) -> NDArray[Any]:
+    """Numbers, or for dates the timedelta since 1970. As text, only year-month-day is unambiguous."""
+    if column.dtype.kind not in "Mif":
+        column = pd.Series(np.asarray(column), column.index, name=column.name)
+    kind = pd.api.types.infer_dtype(column)
+    if kind == "period":
+        column = column.astype(pd.PeriodDtype(column.iloc[0].freq)).dt.start_time
+    elif kind.startswith("timedelta"):
+        return pd.to_timedelta(column).to_numpy()
+    elif not (kind.startswith("date") or (kind == "string" and column.str.fullmatch(ISO_DATE).any())):
+        numbers = read_numbers(column, "numbers, or dates made by pd.to_datetime(column, format=…)")
+        if len(numbers) and ((numbers >= 1800_01_01) & (numbers <= 2200_12_31) & (numbers % 1 == 0)).all():
+            raise InputError(
+                f"{column.name} looks like dates written as 20240131. Convert it with "
+                'pd.to_datetime(column.astype("Int64").astype("string"), format="%Y%m%d"), or if they are '
+                "plain numbers, subtract the smallest."
+            )
+        return numbers
+    dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
+    _check_usable(column, dates.notna().to_numpy(), "dates such as 2024-01-31")
+    return (dates - pd.Timestamp(0, tz="UTC")).to_numpy()
+
+
+def read_numbers(column: pd.Series, wanted: str = "numbers") -> Floats:
+    numbers = pd.to_numeric(np.asarray(column), errors="coerce").astype(float)
+    _check_usable(column, np.isfinite(numbers), wanted)
+    return numbers
+
+
+def _check_usable(column: pd.Series, usable: np.ndarray, wanted: str) -> None:
+    if not usable.all():
+        row = int(usable.argmin())
+        raise InputError(
+            f"{column.name} must hold {wanted}, but {row_name(column.index, row)} has {column.iloc[row]}."
+        )

@@ -11,7 +11,7 @@ from scipy import sparse, spatial
 from corrteach.arguments import check_count, check_number, checked_level, nearest_first
 from corrteach.arrays import Floats, Ints, Seed
 from corrteach.design import Design
-from corrteach.design.times import read_numbers, read_times
+from corrteach.design.columns import read_numbers, read_times
 from corrteach.errors import InputError
 from corrteach.inference import runner
 from corrteach.inference.diagnostics import pearson

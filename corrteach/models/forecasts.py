@@ -17,7 +17,7 @@ import pandas as pd
 from corrteach import trees
 from corrteach.arrays import Floats, Ints
 from corrteach.design import Design
-from corrteach.design.times import read_numbers
+from corrteach.design.columns import read_numbers
 from corrteach.errors import InputError
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.kernels import Kernel

@@ -1,3 +1,4 @@
+from .canvas import figure as figure
 from .diagnostics import autocorrelation as autocorrelation
 from .diagnostics import normal_qq as normal_qq
 from .diagnostics import quantile_residuals as quantile_residuals
@@ -37,7 +38,6 @@ from .lessons.grouse import shrinkage as shrinkage
 from .matrices import covariance as covariance
 from .modelled import fitted as fitted
 from .modelled import means as means
-from .output import figure as figure
 from .palette import CYCLE as CYCLE
 from .palette import DATA as DATA
 from .palette import HIGHLIGHT as HIGHLIGHT

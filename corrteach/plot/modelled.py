@@ -191,8 +191,7 @@ def _heights(fit: Fit, grid: Grid, random: bool | str, level: float, *, profile:
         return means_on(fit, grid, "response", level, profile=profile)
     bands = fit.predict(whole_grid(design, grid), random=random, interval="confidence", level=level)
     heights = bands[["estimate", "lower", "upper"]].to_numpy().reshape(len(grid.index), -1, 3).mean(1)
-    if transform := response_transform(design):
-        heights = transform.inverse(heights)
+    heights = _in_own_units(design, heights)
     columns = {"estimate": heights[:, 0], "lower": heights[:, 1:].min(1), "upper": heights[:, 1:].max(1)}
     test = f"Predictions with {100 * level:g}% Wald intervals, averaged over the levels of other factors."
     return Table(columns, grid.index).about(fit, test=test, notes=design.inestimable)
@@ -206,8 +205,12 @@ def _observed(fit: Fit, grid: Grid) -> Floats:
         observed = observed * np.exp(shift)
     elif model.link is IDENTITY:
         observed = observed + shift
+    return _in_own_units(design, observed)
+
+
+def _in_own_units(design: Design, response: Floats) -> Floats:
     transform = response_transform(design)
-    return transform.inverse(observed) if transform else observed
+    return transform.inverse(response) if transform else response
 
 
 def _group_lines(fit: Fit, grid: Grid, name: str, grouping: str, spaced: Any) -> list[Floats]:
@@ -223,8 +226,8 @@ def _group_lines(fit: Fit, grid: Grid, name: str, grouping: str, spaced: Any) ->
     rows, codes = rows[kept], groups.ngroup()[kept].to_numpy()
     new = rows.loc[rows.index.repeat(count)].assign(**{name: along[codes].ravel()})
     predicted = fit.predict(new.reset_index(drop=True), random="groups").to_numpy().reshape(-1, count)
-    heights, transform = pd.DataFrame(predicted).groupby(codes).mean().to_numpy(), response_transform(design)
-    return list(np.stack([along, transform.inverse(heights) if transform else heights], axis=2))
+    heights = pd.DataFrame(predicted).groupby(codes).mean().to_numpy()
+    return list(np.stack([along, _in_own_units(design, heights)], axis=2))
 
 
 def _draw_data(ax: Axes, across: Floats, observed: Floats, hue: str, total: int) -> None:

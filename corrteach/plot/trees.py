@@ -21,8 +21,8 @@ from corrteach.arrays import Floats
 from corrteach.design.columns import for_pandas
 from corrteach.design.factors import factor_of
 from corrteach.errors import InputError
+from corrteach.plot.canvas import figure
 from corrteach.plot.matrices import BELOW, POSITIVE, colour_bar, covariance
-from corrteach.plot.output import figure
 from corrteach.plot.palette import CYCLE, DATA, NULL
 from corrteach.trees import Paths, Tree, as_tree, match_tips, shared_paths
 from corrteach.trees.evolution import brownian_nodes, tip_values
@@ -265,15 +265,7 @@ def _trait_panel(ax: Axes, values: Floats, limits: tuple[float, float] | None) -
     rows, centre = np.arange(len(values)), values.mean() if limits is None else np.mean(limits)
     ax.hlines(rows, centre, values, color=NULL, linewidth=0.8)
     size = np.clip(600 / len(values), 4, 30)
-    ax.scatter(
-        values,
-        rows,
-        s=size,
-        c=values,
-        cmap=TRAIT_SHADES,
-        norm=trait_norm(values, limits),
-        zorder=3,
-    )
+    ax.scatter(values, rows, s=size, c=values, cmap=TRAIT_SHADES, norm=trait_norm(values, limits), zorder=3)
     ax.margins(x=0.1)
     ax.set(xlim=limits, ylim=(len(values) - 0.5, -0.5), yticks=[], xlabel="value")
     ax.locator_params(axis="x", nbins=4)

@@ -12,8 +12,7 @@ from PIL import Image
 from corrteach.arguments import check_count, choose
 from corrteach.errors import InputError
 from corrteach.inference.studies import check_signature
-from corrteach.plot import output
-from corrteach.plot.canvas import SIZE, Canvas, Size
+from corrteach.plot.canvas import SIZE, Canvas, Size, png, show
 from corrteach.sliders.slider import Slider
 from corrteach.sliders.static import html_block
 from corrteach.surroundings import building_site, embedded, in_notebook
@@ -70,7 +69,7 @@ def explore(
         if not in_notebook():
             explorer.pixels()  # so that an error at the starting values is raised here too
         elif building_site():
-            output.show({"text/html": html_block(explorer)}, explorer.alt, figsize)
+            show({"text/html": html_block(explorer)}, explorer.alt, figsize)
         else:
             from corrteach.sliders.live import Panel  # ipywidgets is slow to import
 
@@ -117,7 +116,7 @@ class Explorer:
 
     def render(self, *, seed: int | None = None, **values: Any) -> bytes:
         """The picture as PNG: all the work that one move of a slider takes."""
-        return output.png(self.pixels(seed=seed, **values))
+        return png(self.pixels(seed=seed, **values))
 
 
 @contextmanager

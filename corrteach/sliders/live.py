@@ -16,7 +16,7 @@ import anywidget
 import traitlets
 from IPython.display import display
 
-from corrteach.plot import output
+from corrteach.plot.canvas import data_uri, image_tag, page_width, show
 from corrteach.sliders.explorer import Explorer
 from corrteach.sliders.slider import Slider, spell
 from corrteach.sliders.static import STYLE
@@ -64,10 +64,10 @@ class Panel(anywidget.AnyWidget):
         saved = (
             f'<div class="ct-saved {self._saved_class}"><style>{HIDE_LOST_WIDGET}</style>'
             f"<p>A saved picture, for {html.escape(start)}. {WAKE}</p>"
-            f"{output.image_tag(picture, explorer.alt, explorer.size)}</div>"
+            f"{image_tag(picture, explorer.alt, explorer.size)}</div>"
         )
         display(self)
-        output.show({"text/html": saved, "image/png": picture.partition(",")[2]}, explorer.alt, explorer.size)
+        show({"text/html": saved, "image/png": picture.partition(",")[2]}, explorer.alt, explorer.size)
 
     def _reply(self, change: Any) -> None:
         # Jupyter would log an error out of sight, and leave the old picture up.
@@ -88,7 +88,7 @@ class Panel(anywidget.AnyWidget):
         picture = explorer.render(seed=explorer.seed + request["new_data"], **values)
         return {
             "request": request,
-            "picture": output.data_uri(picture, "png"),
+            "picture": data_uri(picture, "png"),
             "problem": "",
             "seconds": max(time.perf_counter() - started, 0.001),
             "random": explorer.is_random,
@@ -98,12 +98,12 @@ class Panel(anywidget.AnyWidget):
         explorer = self.explorer
         rows = "".join(map(_row, explorer.sliders.values(), explorer.labels.values()))
         return (
-            f'<div class="ct-explore ct-live" style="width:{output.page_width(explorer.size)}px">'
+            f'<div class="ct-explore ct-live" style="width:{page_width(explorer.size)}px">'
             f"<style>.{self._saved_class} {{display: none}}</style>"
             f'<div class="ct-controls">{rows}<div class="ct-row"><button name="new">New data</button>'
             '<button name="run">Run</button><progress aria-label="Drawing"></progress></div></div>'
             f'<div class="ct-picture"><div role="status"></div>'
-            f"{output.image_tag('', explorer.alt, explorer.size)}</div></div>"
+            f"{image_tag('', explorer.alt, explorer.size)}</div></div>"
         )
 
 

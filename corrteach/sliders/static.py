@@ -7,7 +7,7 @@ import math
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
-from corrteach.plot import output
+from corrteach.plot.canvas import compact_uri, image_tag, page_width
 from corrteach.sliders.slider import Slider, spell
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ SCRIPT = """((block, figure) => {
 
 def html_block(explorer: "Explorer") -> str:
     """The figure, its range inputs and all its frames. Without JavaScript it shows the starting frame."""
-    first = output.compact_uri(explorer.pixels())
+    first = compact_uri(explorer.pixels())
     sliders = list(explorer.sliders.values())
     stops, positions = plan_frames(sliders, explorer.frames, affordable=BLOCK_BYTES // len(first))
     start = _start(sliders, stops)
@@ -51,17 +51,17 @@ def html_block(explorer: "Explorer") -> str:
     for position in positions:
         if position != start:
             values = {name: stops[axis][position[axis]] for axis, name in enumerate(explorer.sliders)}
-            frames[",".join(map(str, position))] = output.compact_uri(explorer.pixels(**values))
+            frames[",".join(map(str, position))] = compact_uri(explorer.pixels(**values))
 
     texts = [[spell(stop) for stop in values] for values in stops]
     controls = "".join(map(_range_input, explorer.labels.values(), texts, start))
     note = ""
     if len(positions) < math.prod(map(len, stops)):
         note = "<p>Here one slider moves at a time. In the notebook they all move freely.</p>"
-    image = output.image_tag(first, explorer.alt, explorer.size)
+    image = image_tag(first, explorer.alt, explorer.size)
     figure = json.dumps({"stops": texts, "frames": frames}).replace("<", "\\u003c")
     return (
-        f'<div class="ct-explore" style="width:{output.page_width(explorer.size)}px"><style>{STYLE}</style>'
+        f'<div class="ct-explore" style="width:{page_width(explorer.size)}px"><style>{STYLE}</style>'
         f'<div class="ct-controls">{controls}</div>{image}{note}'
         f"<script>{SCRIPT}(document.currentScript.parentElement, {figure});</script></div>"
     )

@@ -10,7 +10,7 @@ quicker than drawing them one by one.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,12 +23,13 @@ from corrteach.trees.names import align_tips
 from corrteach.trees.tree import Tree, as_tree, grafen_ages
 
 Tips = int | Iterable[str]
+Trees = Any  # one Tree, or with `size` a list of them
 NODES_A_CHUNK = 30_000
 # Branch lengths for a stack of trees, a row for each, from their parents and clade sizes.
 _Lengths = Callable[[np.random.Generator, Ints, Ints], Floats]
 
 
-def star(tips: int | Iterable[str], height: float = 1.0) -> Tree:
+def star(tips: Tips, height: float = 1.0) -> Tree:
     """A tree whose tips share no history: its matrix is `height` times the identity."""
     check_number("height", height)
     names = tip_names(tips)
@@ -101,22 +102,12 @@ def _labels(column: Iterable[Any]) -> list[str]:
     return [str(label) for label in labels]
 
 
-@overload
-def random_tree(tips: Tips, *, size: None = None, seed: Seed = None) -> Tree: ...
-@overload
-def random_tree(tips: Tips, *, size: int, seed: Seed = None) -> list[Tree]: ...
-def random_tree(tips: Tips, *, size: int | None = None, seed: Seed = None) -> Tree | list[Tree]:
+def random_tree(tips: Tips, *, size: int | None = None, seed: Seed = None) -> Trees:
     """A random shape with branch lengths uniform on (0, 1), as ape's `rtree`. The tips are not level."""
     return _draw(tips, size, seed, lambda rng, parent, clade_size: rng.random(parent.shape))
 
 
-@overload
-def grafen_tree(tips: Tips, power: float = 1.0, *, size: None = None, seed: Seed = None) -> Tree: ...
-@overload
-def grafen_tree(tips: Tips, power: float = 1.0, *, size: int, seed: Seed = None) -> list[Tree]: ...
-def grafen_tree(
-    tips: Tips, power: float = 1.0, *, size: int | None = None, seed: Seed = None
-) -> Tree | list[Tree]:
+def grafen_tree(tips: Tips, power: float = 1.0, *, size: int | None = None, seed: Seed = None) -> Trees:
     """A random shape of height 1 whose nodes stand ((tips below − 1)/(n − 1))^power above the tips."""
 
     def lengths(rng: np.random.Generator, parent: Ints, clade_size: Ints) -> Floats:
@@ -125,38 +116,16 @@ def grafen_tree(
     return _draw(tips, size, seed, lengths)
 
 
-@overload
-def yule_tree(
-    tips: Tips, birth: float = 1.0, *, height: float | None = None, size: None = None, seed: Seed = None
-) -> Tree: ...
-@overload
-def yule_tree(
-    tips: Tips, birth: float = 1.0, *, height: float | None = None, size: int, seed: Seed = None
-) -> list[Tree]: ...
 def yule_tree(
     tips: Tips, birth: float = 1.0, *, height: float | None = None, size: int | None = None, seed: Seed = None
-) -> Tree | list[Tree]:
+) -> Trees:
     """A pure-birth tree: k lineages last an exponential time of rate k·birth, for k from 2 to n.
 
     `height` stretches every tree to that height.
     """
-    return _draw(tips, size, seed, _birth_death_lengths(birth, 0.0, height))
+    return birth_death_tree(tips, birth, 0.0, height=height, size=size, seed=seed)
 
 
-@overload
-def birth_death_tree(
-    tips: Tips,
-    birth: float,
-    death: float,
-    *,
-    height: float | None = None,
-    size: None = None,
-    seed: Seed = None,
-) -> Tree: ...
-@overload
-def birth_death_tree(
-    tips: Tips, birth: float, death: float, *, height: float | None = None, size: int, seed: Seed = None
-) -> list[Tree]: ...
 def birth_death_tree(
     tips: Tips,
     birth: float,
@@ -165,17 +134,13 @@ def birth_death_tree(
     height: float | None = None,
     size: int | None = None,
     seed: Seed = None,
-) -> Tree | list[Tree]:
+) -> Trees:
     """The tree of the n living species of a birth–death process, with a flat prior on its age.
 
     The origin and the n − 1 splits have the ages of n independent draws from
     P(age < t) = b(1 − e^(−rt))/(b − d·e^(−rt)), with r = b − d (Gernhard 2008). The tree starts at the first
     split. `height` stretches every tree to that height.
     """
-    return _draw(tips, size, seed, _birth_death_lengths(birth, death, height))
-
-
-def _birth_death_lengths(birth: float, death: float, height: float | None) -> _Lengths:
     check_number("birth", birth)
     check_number("death", death)
     if birth == 0 or death > birth:
@@ -193,14 +158,14 @@ def _birth_death_lengths(birth: float, death: float, height: float | None) -> _L
             age *= height / age[:, -1:]
         return _lengths_from_ages(parent, age)
 
-    return lengths
+    return _draw(tips, size, seed, lengths)
 
 
 def _lengths_from_ages(parent: Ints, age: Floats) -> Floats:
     return age[np.arange(len(age))[:, None], parent] - age
 
 
-def _draw(tips: Tips, size: int | None, seed: Seed, lengths: _Lengths) -> Tree | list[Tree]:
+def _draw(tips: Tips, size: int | None, seed: Seed, lengths: _Lengths) -> Trees:
     names, rng = tip_names(tips), generator(seed)
     n, count = len(names), 1 if size is None else check_count("size", size, 0)
     check_memory(f"{count:,} trees of {n:,} tips", count * (4 * n + 60), "Draw them in smaller lots.")
@@ -243,17 +208,9 @@ def _nearest_higher_before(values: Ints, wall: int) -> Ints:
     return before
 
 
-@overload
-def shuffle_tips(
-    tree: Tree, mistakes: int = 1, *, largest: int | None = None, size: None = None, seed: Seed = None
-) -> Tree: ...
-@overload
-def shuffle_tips(
-    tree: Tree, mistakes: int = 1, *, largest: int | None = None, size: int, seed: Seed = None
-) -> list[Tree]: ...
 def shuffle_tips(
     tree: Tree, mistakes: int = 1, *, largest: int | None = None, size: int | None = None, seed: Seed = None
-) -> Tree | list[Tree]:
+) -> Trees:
     """The tree with some species in the wrong places; with `size`, a list of such trees.
 
     Each mistake picks at random a clade of 3 to `largest` tips (by default any, up to the whole tree) and
@@ -283,11 +240,7 @@ def shuffle_tips(
     return wrong_tree() if size is None else [wrong_tree() for _ in range(count)]
 
 
-@overload
-def robinson_foulds(tree: Tree, other: Tree, *, rooted: bool = False) -> int: ...
-@overload
-def robinson_foulds(tree: Tree, other: Sequence[Tree], *, rooted: bool = False) -> Ints: ...
-def robinson_foulds(tree: Tree, other: Tree | Sequence[Tree], *, rooted: bool = False) -> int | Ints:
+def robinson_foulds(tree: Tree, other: Tree | Sequence[Tree], *, rooted: bool = False) -> Any:
     """The number of splits of the tips that are in one tree and not the other; an array for a list of others.
 
     As in ape's `dist.topo` and phangorn's `RF.dist`, the roots are ignored and both trees' splits count: two

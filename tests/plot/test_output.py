@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from corrteach.plot.canvas import Canvas
-from corrteach.plot.output import compact_uri
+from corrteach.plot.canvas import Canvas, compact_uri
 
 
 def on_the_site(pixels):

@@ -10,9 +10,8 @@ import pandas as pd
 from corrteach.arguments import check_flag, shown
 from corrteach.arrays import Floats, Ints
 from corrteach.design import Design
-from corrteach.design.columns import column_keys, row_name
+from corrteach.design.columns import column_keys, read_numbers, read_times, row_name
 from corrteach.design.factors import Factor, factor_of
-from corrteach.design.times import read_numbers, read_times
 from corrteach.errors import InputError
 from corrteach.solvers.random_effects import lies_within
 from corrteach.solvers.residuals.correlated import Correlated, Latent
