@@ -35,6 +35,13 @@ def in_pieces(
     return np.concatenate(first, 1), np.concatenate(second, 1)
 
 
+def distinct_points(theta: Floats) -> tuple[Ints, Ints]:
+    """Which points of θ (sets, points, K) to work out, and for every point the one of those that it equals."""
+    return np.unique(
+        [point.tobytes() for point in theta.swapaxes(0, 1)], return_index=True, return_inverse=True
+    )[1:]
+
+
 def patternless(size: int) -> Floats:
     """A fixed vector with no pattern. Two matrices that treat it alike are as good as sure to be the same."""
     return np.sin(np.arange(size) ** 2.0 + 1)
@@ -207,6 +214,10 @@ class Scatter:
             self._matrix = sparse.csr_array((entries.ravel(), targets.ravel(), starts), shape=(rows, size))
         self._transposed = self._matrix.T
         self._only_picks = self.shared and width == 1 and bool((entries == 1).all())
+        is_shuffle = (
+            self._only_picks and rows == size and bool(np.bincount(targets[:, 0], minlength=size).all())
+        )
+        self._row_of = np.argsort(targets[:, 0]) if is_shuffle else None
 
     @classmethod
     def indicators(cls, codes: Ints, size: int) -> Self:
@@ -229,6 +240,8 @@ class Scatter:
 
     def collect(self, by_row: Floats) -> Floats:
         """Z′t, for t of shape (sets, ..., rows)."""
+        if self._row_of is not None:
+            return by_row.take(self._row_of, axis=-1, mode="clip")
         if not self.shared:
             values = self.values.reshape(len(self.values), *[1] * (by_row.ndim - 2), *self.targets.shape)
             by_row = by_row[..., None] * values

@@ -8,7 +8,6 @@ effects that cross the blocks.
 The smoother is S = ZΛ(I + Λ′Z′WZΛ)⁻¹Λ′Z′. It takes no square root of W, so weights may be zero or negative.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, Self
@@ -25,6 +24,7 @@ from corrteach.solvers.linalg import (
     Scatter,
     Sets,
     diagonal,
+    distinct_points,
     eigen,
     eliminate,
     in_pieces,
@@ -136,13 +136,12 @@ class _Loaded:
         if points > 2 or not self.layout.n_rest:
             return in_pieces(lambda some: self._across(some, *self._within(some, chosen)), theta, points)
         # The work is heavy, and points that differ only in the rest's θ can share that of the blocks.
-        of_blocks, alike = np.unique(self.layout.block_template.index), defaultdict(list)
-        for j in range(theta.shape[1]):
-            alike[theta[:, j, of_blocks].tobytes()].append(j)
+        firsts, kinds = distinct_points(theta[..., np.unique(self.layout.block_template.index)])
         results: dict[int, tuple[Floats, Floats]] = {}
-        for members in alike.values():
-            logdet, cross = self._within(theta[:, members[:1]], chosen)
-            results |= {j: self._across(theta[:, [j]], logdet, cross.copy()) for j in members}
+        for kind, first in enumerate(firsts):
+            logdet, cross = self._within(theta[:, [first]], chosen)
+            for j in np.flatnonzero(kinds == kind):
+                results[j] = self._across(theta[:, [j]], logdet, cross.copy())
         logdets, crosses = zip(*map(results.__getitem__, range(len(results))), strict=True)
         return np.concatenate(logdets, 1), np.concatenate(crosses, 1)
 

@@ -18,7 +18,17 @@ import numpy as np
 from corrteach.arrays import Floats, Ints
 from corrteach.solvers.covariance.protocol import Covariance, Modes, Products
 from corrteach.solvers.covariance.two_way import Side, vacant_cells
-from corrteach.solvers.linalg import CELLS_AT_ONCE, Sets, diagonal, dot, eliminate, in_pieces, invert, take
+from corrteach.solvers.linalg import (
+    CELLS_AT_ONCE,
+    Sets,
+    diagonal,
+    distinct_points,
+    dot,
+    eliminate,
+    in_pieces,
+    invert,
+    take,
+)
 from corrteach.solvers.parameters import SD
 
 MOST_VACANT_CELLS = 30_000_000  # in the columns of the vacant cells, and in their cross-products
@@ -201,12 +211,19 @@ class _RelatedPlaces(_Loaded):
         self.of_lines = by_term(lines.spectra, places.uses)
         self.of_places = by_term(lines.uses, places.spectra)
         self.n_effects = self.of_places.shape[1]
-        self.cells = 2 * tables[0].size + (self.n_effects + tables.shape[1]) ** 2
+        self.in_lines = lines.spectra.any(1)  # the other terms are effects of the places
+        self.cells = (self.n_effects + tables.shape[1]) ** 2 // 4  # so few that a stencil stays together
 
     def effect_variances(self, ratios: Floats) -> Floats:
         return _mixed(ratios, self.of_places)
 
     def within_lines(self, ratios: Floats, sets: Sets) -> tuple[Floats, Floats]:
+        firsts, kinds = distinct_points(ratios[..., self.in_lines])
+        at_once = CELLS_AT_ONCE // (2 * self.tables[0].size * len(ratios))
+        logdet, cross = in_pieces(lambda some: self._cross_products(some, sets), ratios[:, firsts], at_once)
+        return logdet[:, kinds], cross[:, kinds]
+
+    def _cross_products(self, ratios: Floats, sets: Sets) -> tuple[Floats, Floats]:
         batch, tables, vectors = ratios.shape[:2], self.tables[sets], take(self.lines.vectors, sets)
         _, count, lines, places = tables.shape
         weights, downdates, logdet = self._line_inverses(ratios, sets)

@@ -24,6 +24,7 @@ REACH = 7.0  # the most deviance that the other parameters are expected to win b
 REACH_INSIDE = 2.0  # the same when a variance leaves zero, which seldom leads to another peak
 DECISIVE = 9.0  # an SD this many standard errors from zero has no other side worth trying
 ON_EDGE = 0.03
+SMALLER = 0.3
 FEWEST_AT_ONCE = 16
 # Triangles T of length 1, with rank 1.
 SINGULAR = np.array([[np.cos(angle), np.sin(angle), 0] for angle in np.radians([-60, -22, 22, 60])])
@@ -97,9 +98,12 @@ def minimise_values(
             yield Starts(folded[:, None], strayed[:, None], thorough=True)
 
     objective = exact or by_differences(values, parameters.size)
-    return multistart(
-        partial(_newton_search, objective, parameters), starts[at_starts.argmin(1)], sets, candidates
-    )
+    first = starts[at_starts.argmin(1)]
+    if not exact and parameters.is_sd.sum() > 2:  # the starts have all SDs alike, and some are far smaller
+        shrunk = first[:, None] * (1 - (1 - SMALLER) * np.eye(parameters.size))
+        helps = values(shrunk, sets) < at_starts.min(1, keepdims=True)
+        first = np.where(helps & parameters.is_sd, SMALLER * first, first)
+    return multistart(partial(_newton_search, objective, parameters), first, sets, candidates)
 
 
 def _along_rates(parameters: Parameters, at_starts: Floats) -> Iterator[Starts]:
