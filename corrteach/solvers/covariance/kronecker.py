@@ -212,7 +212,7 @@ class _RelatedPlaces(_Loaded):
         self.of_places = by_term(lines.uses, places.spectra)
         self.n_effects = self.of_places.shape[1]
         self.in_lines = lines.spectra.any(1)  # the other terms are effects of the places
-        self.cells = (self.n_effects + tables.shape[1]) ** 2 // 4  # so few that a stencil stays together
+        self.cells = 1 + (self.n_effects + tables.shape[1]) ** 2 // 4  # so few that a stencil stays together
 
     def effect_variances(self, ratios: Floats) -> Floats:
         return _mixed(ratios, self.of_places)
