@@ -249,6 +249,19 @@ def test_canvas_gets_its_own_export_back_with_the_scores(term):
     assert term.rows()["Ng, Zoë"]["note"] == ""
 
 
+@pytest.mark.parametrize("handed_in", ["wudi_48215_993_quiz.pdf", "wudi_48215_993_quiz.ipynb"])
+def test_work_that_cannot_be_read_does_not_wipe_a_grade_given_on_the_platform(term, handed_in):
+    files = {"libo_48212_991_quiz.ipynb": RIGHT, handed_in: b"%PDF"}
+    assert term.grade(files, roster=CANVAS.replace("EX", "8.00"))["Wu, Di"] == "0"
+    assert term.upload()[-1] == '"Wu, Di",48215,004,dwu,BIO501,8.00'
+
+
+def test_two_assignments_of_one_name_are_not_chosen_between(term):
+    with pytest.raises(AssertionError, match="several columns for quiz"):
+        term.grade({"libo_48212_991_quiz.ipynb": RIGHT}, roster=CANVAS.replace("Essay", "Quiz"))
+    assert term.rows()["Li, Bo"]["score"] == "5" and not list(term.table.parent.glob("upload*"))
+
+
 def test_moodle_gets_its_worksheet_back_with_no_zero_while_some_work_is_unclaimed(term):
     header = "Identifier,Status,Grade,Maximum Grade,Last modified (grade),Feedback comments"
     sheet = f"{header}\nParticipant 101,Submitted,,100.00,-,Hello\nParticipant 102,No submission,,100.00,-,\n"

@@ -138,8 +138,10 @@ def _account_for_class(master: Master, book: Gradebook, roster: Roster) -> None:
             book.add(row.key, [not_run(master, [NOTHING])])
     book.write()
     absent = [it for it, row in rows.items() if row.notes == [NOTHING] and "score" not in row.typed]
-    for student in absent:
-        if strangers or roster.grade_of(student, master.name):  # their work may be here under another name
+    for student, row in list(rows.items()):
+        is_unmarked = not row.graded and row.cells()["score"] == "0" and "score" not in row.typed
+        may_be_misnamed = strangers and student in absent
+        if is_unmarked and (may_be_misnamed or roster.grade_of(student, master.name)):
             del rows[student]
     path = book.folder / f"upload-{master.name}.csv"
     roster.write_upload(

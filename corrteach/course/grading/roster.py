@@ -110,6 +110,11 @@ class Roster:
 
     def write_upload(self, path: Path, exercise: str, scores: Mapping[Student, str], most: float) -> None:
         """Write the list again with these scores, scaled to the platform's maximum. Other grades stay."""
+        if self.platform != "Moodle" and self.columns.count(_plain(exercise)) > 1:
+            raise InputError(
+                f"The class list has several columns for {exercise}, so the marks are in grades.csv but in "
+                "no upload. Delete the columns that are not meant, and grade again."
+            )
         columns = [*self.columns, _plain(exercise)]
         lines = [[*line, "" if number else exercise] for number, line in enumerate(self.lines)]
         target = columns.index("grade" if self.platform == "Moodle" else _plain(exercise))
