@@ -27,7 +27,7 @@ def pedigree(data: Any, animal: str = "animal", dam: str = "dam", sire: str = "s
 
     `animal`, `dam` and `sire` name columns. Rows may come in any order, and an animal may have several. A
     parent with no row is a founder, and comes last in the matrix. One that is missing is unrelated to all
-    the others, and so is one with no row that is written as 0, -999, *, ? or "unknown".
+    the others, and so is one with no row that is written as 0, -999, ``*``, ? or "unknown".
     """
     table = as_table(data, animal, dam, sire)
     animals, dams, sires = (_names(table, column) for column in (animal, dam, sire))

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -68,6 +69,12 @@ def test_building_one_page_into_a_site_keeps_the_rest(course):  # noqa: F811
     assert b"afterthought" in after["book/own-data.html"]
     for name in ("index.html", "book/own-data.html", "searchindex.js"):
         assert b"chapters/01_grouse" in after[name]
+
+
+def test_every_docstring_on_the_api_page_builds(course):  # noqa: F811
+    shutil.copy(Path(__file__).parents[2] / "book/api.md", course / "book")
+    book_command(Path("site"), only=["api"])
+    assert 'id="corrteach.data.datasets.grouse"' in Path("site/book/api.html").read_text("utf-8")
 
 
 def write_pyodide(version="0.27.7", without=""):
