@@ -19,7 +19,8 @@ from corrteach.text import read_text
 DOWNLOADS, LITE = "_downloads", "lite"  # folders of the site
 _CODE_OR_MARKUP = re.compile(
     r"(?P<ticks>`+)(?s:.+?)(?P=ticks)"
-    r"|\[(?P<text>(?:[^\[\]]|\[[^\[\]]*\])*)\]\((?P<path>[^()\s:#]+\.(?:ipynb|md))(?P<anchor>#[^()\s]*)?\)"
+    r"|\[(?P<text>(?:[^\[\]]|\[[^\[\]]*\])*)\]"
+    r"\((?P<path>[^()\s:#]+\.(?:ipynb|md)|(?=#))(?P<anchor>#[^()\s]*)?\)"
     r"|<summary>(?P<summary>(?s:.*?))</summary>"
     r"|(?P<end></details>)"
 )
@@ -49,7 +50,7 @@ class Site:
 
     def adapt(self, markdown: str, page: str) -> str:
         def replace(match: re.Match[str]) -> str:
-            if match["path"]:
+            if match["path"] is not None:
                 return self._link(match, page)
             # Markdown and maths are read inside HTML only where blank lines set them apart.
             if match["summary"]:
@@ -71,7 +72,8 @@ class Site:
         return _bar(links)
 
     def _link(self, link: re.Match[str], page: str) -> str:
-        target = posixpath.normpath(posixpath.join(posixpath.dirname(page), unquote(link["path"])))
+        path = unquote(link["path"]) or posixpath.basename(page)  # a bare anchor is on the same page
+        target = posixpath.normpath(posixpath.join(posixpath.dirname(page), path))
         if target in self.pages:
             # JupyterLab keeps a heading's capitals and punctuation in its anchor, and the site does not.
             anchor = re.sub(r"[^#\w-]", "", unquote(link["anchor"] or "").lower())

@@ -31,7 +31,8 @@ def write_course(root):
     for name in ("_config.yml", "_toc.yml", "index.md"):
         shutil.copy(materials.folder("book") / name, root / "book")
     (root / "book/own-data.md").write_text(
-        "# Own data\n\n[Grouse](../chapters/01_grouse.ipynb), [home](index.md)\n"
+        "# Own data\n\n[Grouse](../chapters/01_grouse.ipynb), [home](index.md), [below](#My-table)\n\n"
+        "## My table\n"
     )
     front = root / "book/index.md"  # this course's manual has one page
     front.write_text(front.read_text("utf-8").replace("teaching.md", "own-data.md"), "utf-8")

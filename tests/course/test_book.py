@@ -34,6 +34,7 @@ def test_site_has_working_links_and_neither_solutions_nor_paths(tmp_path):
     for name in ("chapters/01_grouse.ipynb", "exercises/01_grouse.ipynb"):
         assert f"_downloads/{name}" in chapter and f"lite/lab/index.html?path={name}" in chapter
         assert Path("site/_downloads", name).read_bytes() == Path("site/lite/files", name).read_bytes()
+    assert re.search('#my-table"><span[^>]*>below', Path("site/book/own-data.html").read_text("utf-8"))
     assert "YOUR CODE HERE" in Path("site/lite/files/exercises/01_grouse.ipynb").read_text("utf-8")
     assert "cdn.jsdelivr.net/pyodide/v0.27.7" in Path("site/lite/jupyter-lite.json").read_text("utf-8")
     for page in [Path("site/index.html"), *Path("site").glob("[bc]*/*.html")]:
