@@ -24,7 +24,7 @@ def model_of(terms, seed, rows=150):
     """A fitted model, and a function that gives its G at any θ from the table and the variances alone."""
     rng = np.random.default_rng(seed)
     g = rng.integers(40, size=rows)
-    region = rng.integers(12, size=40)[g]
+    region = rng.permutation(np.arange(40) % 12)[g]  # every tip is used, so pruning leaves the root
     # Tips at different heights, so that their variances need scaling.
     tree = ct.trees.random_tree([f"s{j}" for j in range(12)], seed=rng)
     columns = {"g": g, "region": region, "land": region // 5, "sp": [f"s{j}" for j in region]}
