@@ -128,21 +128,20 @@ class Climber(TwoState):
         deviance[sets, first] = np.inf
 
         def candidates(found: Minimum) -> Iterator[Starts]:
-            yield Starts(starts, deviance - found.value[:, None] < WORTH_A_LOOK)
+            regions = Starts(starts, deviance - found.value[:, None] < WORTH_A_LOOK)
+            yield self.from_afar(found, independent, regions) if self.has_several_slopes else regions
             yield from self.neighbours(found)
-            if self.has_several_slopes:
-                yield self.from_afar(found, independent)
-                yield from self.neighbours(found)
             if independent.shape[1] > 1:
                 yield self.nearby(found, independent)
 
         return multistart(self.climb, starts[sets, first], sets, candidates)
 
-    def from_afar(self, found: Minimum, independent: Floats) -> Starts:
-        """The wide cloud, climbed over creases rounded enough to let a search travel."""
+    def from_afar(self, found: Minimum, independent: Floats, regions: Starts) -> Starts:
+        """The regions and the wide cloud, climbed over creases rounded enough to let a search travel."""
         starts, deviance = self.pick(_wide_cloud(independent), SMOOTH)
         climb = partial(self.climb, rounding=SMOOTH, margin=4)
-        return Starts(starts, deviance < found.value[:, None] + WIDE_REACH, search=climb)
+        worth = deviance < found.value[:, None] + WIDE_REACH
+        return Starts(np.hstack([regions.points, starts]), np.hstack([regions.worth, worth]), search=climb)
 
     def neighbours(self, found: Minimum) -> Iterator[Starts]:
         """Where the signal is strong, move on from peak to neighbouring peak for as long as that helps."""
