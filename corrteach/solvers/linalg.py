@@ -36,10 +36,9 @@ def in_pieces(
 
 
 def distinct_points(theta: Floats) -> tuple[Ints, Ints]:
-    """Which points of θ (sets, points, K) to work out, and for every point the one of those that it equals."""
-    return np.unique(
-        [point.tobytes() for point in theta.swapaxes(0, 1)], return_index=True, return_inverse=True
-    )[1:]
+    """Which points of θ (sets, points, K) to work out, and for each point the one of those that it equals."""
+    points = [point.tobytes() for point in theta.swapaxes(0, 1)]
+    return np.unique(points, return_index=True, return_inverse=True)[1:]
 
 
 def patternless(size: int) -> Floats:

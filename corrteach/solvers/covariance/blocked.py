@@ -140,7 +140,7 @@ class _Loaded:
         results: dict[int, tuple[Floats, Floats]] = {}
         for kind, first in enumerate(firsts):
             logdet, cross = self._within(theta[:, [first]], chosen)
-            for j in np.flatnonzero(kinds == kind):
+            for j in np.flatnonzero(kinds == kind).tolist():
                 results[j] = self._across(theta[:, [j]], logdet, cross.copy())
         logdets, crosses = zip(*map(results.__getitem__, range(len(results))), strict=True)
         return np.concatenate(logdets, 1), np.concatenate(crosses, 1)
