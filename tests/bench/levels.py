@@ -142,6 +142,38 @@ def mixed_overdispersed(rng, layout):
     return ct.glmm("y ~ x + (1|g)", {"g": g, "x": g % 2, "y": y}, "nbinom2")
 
 
+@design("glm, Poisson with zeros, 45 rows, 3 levels")
+def inflated(rng, _):
+    y = rng.poisson(3, 45) * (rng.random(45) > 0.3)
+    return ct.glm("y ~ x", {"x": factor(np.arange(45), 3), "y": y}, "poisson", zeros="~ 1")
+
+
+@design("glmm, Poisson with zeros, 8 groups of 10", one_g=0.25)
+def mixed_inflated(rng, _):
+    g = groups([10] * 8)
+    y = rng.poisson(np.exp(1.5 + effects(rng, g, 0.5))) * (rng.random(80) > 0.3)
+    return ct.glmm("y ~ x + (1|g)", {"g": g, "x": g % 2, "y": y}, "poisson", zeros="~ 1")
+
+
+@design("glm, beta, 15 rows, 3 levels", precision=8)
+def shares(rng, _):
+    return ct.glm("y ~ x", {"x": factor(np.arange(15), 3), "y": rng.beta(2, 6, 15)}, "beta")
+
+
+@design("glmm, beta, 6 groups of 8", one_g=0.25, precision=10)
+def mixed_shares(rng, _):
+    g = groups([8] * 6)
+    mean = expit(effects(rng, g, 0.5) - 0.5)
+    return ct.glmm("y ~ x + (1|g)", {"g": g, "x": g % 2, "y": rng.beta(10 * mean, 10 - 10 * mean)}, "beta")
+
+
+@design("glmm, rare 1s, 50 groups of 8", one_g=2)
+def rare(rng, layout):
+    g = groups([8] * 50)
+    y = rng.binomial(1, expit(effects(rng, g, 2**0.5) - 2.3))
+    return ct.glmm("y ~ x + (1|g)", {"g": g, "x": layout.normal(size=400), "y": y}, "binomial")
+
+
 @design("pgls, λ, 25 species", **{"lambda": 0.6})
 def species(rng, layout, model="lambda", lam=0.6):
     tree = tree_of(25)
@@ -164,6 +196,31 @@ def presences(rng, layout):
     tree = tree_of(40)
     y = 1 * (evolved(rng, tree, 0.7) > 0)
     return ct.plog("y ~ x", pd.DataFrame({"x": evolved(layout, tree), "y": y}, tree.tips), tree)
+
+
+@design("plog, 60 species, 2 levels")
+def presences_by_habitat(rng, layout):
+    tree = tree_of(60)
+    x, y = factor(1 * (evolved(layout, tree).argsort().argsort() >= 30), 2), 1 * (evolved(rng, tree) > 0)
+    return ct.plog("y ~ x", pd.DataFrame({"x": x, "y": y}, tree.tips), tree)
+
+
+@design("pgls with se=, 30 species, 2 levels", **{"lambda": 0.7})
+def measured_species(rng, layout):
+    tree, se = tree_of(30), layout.uniform(0.1, 0.8, 30)
+    x = factor(1 * (evolved(layout, tree).argsort().argsort() >= 15), 2)
+    d = pd.DataFrame({"x": x, "se": se, "y": evolved(rng, tree, 0.7) + rng.normal(0, se)}, tree.tips)
+    return ct.pgls("y ~ x", d, tree, se="se")
+
+
+@design("lmm, animal model, 12 families of 5", one_animal=0.5, share_of_one_animal=0.5)
+def animals(rng, _):
+    family = groups([5] * 12)
+    d = pd.DataFrame({"animal": np.arange(1, 61), "dam": 100 + family, "sire": 200 + family // 2})
+    A = ct.pedigree(d, "animal", "dam", "sire")
+    genes = pd.Series(np.linalg.cholesky(A) @ rng.normal(size=len(A)), A.index)[d["animal"]].to_numpy()
+    d = d.assign(x=family // 2 % 2, y=0.5**0.5 * (genes + rng.normal(size=60)))
+    return ct.lmm("y ~ x + (1|animal)", d, cov={"animal": A})
 
 
 @design("pglmm, a trait of 15 species at 6 sites", one_site=1)
@@ -218,10 +275,13 @@ def repeated(rng, _):
     return ct.lmm("y ~ x + t + (1|g)", d, correlation=ct.ar1("t", by="g"))
 
 
-@design("gls, 5 variable rows against 60")
-def unequal(rng, _):
-    x = np.arange(65) < 5
-    return ct.gls("y ~ x", {"x": x * 1.0, "y": rng.normal(size=65) * (1 + 2 * x)}, dispersion="~ x")
+def unequal(few, many, rng, _):
+    x = np.arange(few + many) < few
+    return ct.gls("y ~ x", {"x": x * 1.0, "y": rng.normal(size=len(x)) * (1 + 2 * x)}, dispersion="~ x")
+
+
+for few, many in ((5, 60), (10, 50)):
+    design(f"gls, {few} variable rows against {many}", **{"dispersion: x": np.log(3)})(partial(unequal, few, many))
 
 
 @design("glmm, ar1, trend in 30 counts", rho=0.6)
