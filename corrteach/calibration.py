@@ -17,9 +17,9 @@ from corrteach.inference import planning, runner
 from corrteach.inference.intervals import limits, quantities
 from corrteach.inference.studies import power
 from corrteach.inference.tables import check_fit, health
-from corrteach.models import null_simulation, wald
+from corrteach.models.hypotheses import null_simulation, wald
+from corrteach.models.hypotheses.term_tests import Tests
 from corrteach.models.results import Fit, Overrides
-from corrteach.models.term_tests import Tests
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,14 +73,25 @@ def calibrate(
     if not study.terms:
         raise InputError(f"{fit.formula} has no fixed term to test. For a study of your own, use power.")
     chosen = study.terms[choose("term", term or next(iter(study.terms)), study.terms)]
-    is_stated = any(name in (params or {}) for name in truth.model.design.columns[chosen.columns])
+    is_stated = any(
+        params is not None and name in params for name in truth.model.design.columns[chosen.columns]
+    )
     sizes = study.effects(chosen, is_stated) if effects is None else _checked_effects(effects)
     alarms = study.rejections(n, term=list(study.terms), effect=0.0)
     curve = study.rejections(n // 2, term=chosen.name, effect=sizes)
     curve = pd.concat([alarms[alarms["term"] == chosen.name], curve])
     curve = curve.sort_values("effect", key=abs, kind="stable", ignore_index=True)
-    notes = (*study.notes(alarms), *(() if is_planned or variances or correlations or theta else health(fit)))
+    notes = (*study.notes(alarms), *(() if is_planned else _borrowed(fit, given)))
     return Calibration(truth, alarms, study.coverage(n // 2), curve, notes)
+
+
+def _borrowed(pilot: Fit, given: Mapping[str, Any]) -> Sequence[str]:
+    """What is amiss with the estimates that stand in for the truth."""
+    if all(values is None for kind, values in given.items() if kind != "params"):
+        return health(pilot)
+    stated = () if given["variances"] is None else given["variances"]
+    zero = [name for name, value in pilot.variances.items() if value == 0 and name not in stated]
+    return [f"{printing.variances_are(zero)} taken to be zero, as estimated."] if zero else []
 
 
 def _checked_effects(effects: Any) -> list[float]:

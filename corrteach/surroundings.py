@@ -44,17 +44,18 @@ def building_site() -> bool:
 
 
 @contextmanager
-def progress(total: int, unit: str, *, shown: bool = True) -> Iterator[Advance]:
+def progress(total: int, unit: str) -> Iterator[Advance]:
     """Gives a function to call with each amount of work done. Long work gets a bar, until the block ends."""
     started, done = time.monotonic(), 0
     bar: Advance | None = None
+    shown = not (is_embedded() or building_site())
 
     def advance(count: int) -> None:
         nonlocal done, bar
         done += count
         if bar is not None:
             bar(count)
-        elif shown and done < total and time.monotonic() - started >= LONG_SECONDS and not building_site():
+        elif shown and done < total and time.monotonic() - started >= LONG_SECONDS:
             bar = stack.enter_context((_notebook_bar if in_notebook() else _terminal_bar)(done, total, unit))
 
     with ExitStack() as stack:

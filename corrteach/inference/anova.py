@@ -9,10 +9,10 @@ from corrteach.arguments import choose
 from corrteach.design import FixedTerm
 from corrteach.errors import InputError
 from corrteach.inference.tables import Table, check_fit
-from corrteach.models import wald
+from corrteach.models.hypotheses import wald
+from corrteach.models.hypotheses.term_tests import Kind, TermTest, Tests, simulated_test
 from corrteach.models.pooling import Pooled
 from corrteach.models.results import Fit, Refits, Results
-from corrteach.models.term_tests import Kind, TermTest, Tests, simulated_test
 
 FEW_EVENTS = 5  # for each coefficient
 

@@ -1,7 +1,7 @@
 """The intervals to report: for coefficients, variances and other parameters, and for shares of variance."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,21 +12,23 @@ from corrteach.arguments import checked_level, choose
 from corrteach.arrays import Floats, Ints
 from corrteach.errors import InputError
 from corrteach.inference.anova import tests_of
-from corrteach.inference.profiles import profile_limits, surface_of
+from corrteach.inference.profiles import ROUNDS, profile_limits, surface_of
 from corrteach.inference.simulated import parameters
 from corrteach.inference.tables import Table
-from corrteach.models import null_simulation
+from corrteach.models.hypotheses import null_simulation
+from corrteach.models.hypotheses.contrast_limits import contrast_limits
+from corrteach.models.hypotheses.term_tests import Tests
 from corrteach.models.parts.estimates import Estimates
+from corrteach.models.parts.methods import Firth
 from corrteach.models.parts.model import Model
 from corrteach.models.pooling import Pooled
-from corrteach.models.replication import Support
 from corrteach.models.results import Fit, Refits
-from corrteach.models.term_tests import Kind, Tests, log_likelihood
+from corrteach.notebook import progress
 
 Named = Mapping[str, Floats]
 Function = Callable[[Named], Any]
-MOST_JUDGED, MOST_SIMULATED = 200, 6  # rows of a table of contrasts, beyond which they share one answer
 MOST_SECONDS = 0.03  # for one refit for each coefficient
+MOST_SIMULATED = 6  # coefficients of a slow model that has no groups to count df from
 SOURCES = {
     "means": "t on the means of the {}",
     "units": 't on the df that the {} give, which is approximate (test="simulation" is surer)',
@@ -99,18 +101,21 @@ def limits(
 
 def _coefficients(tests: Tests, level: float, simulates: bool) -> Limits:
     model, estimates = tests.model, tests.estimates
-    params, sources = estimates.params, {}
+    params, sources = estimates.params, dict.fromkeys(model.design.columns, "")
     lower, upper = model.limits(lambda: tests.y, estimates, level)
-    for j, name in enumerate(model.design.columns):
+    is_slow = len(sources) * null_simulation.refit_seconds(model, estimates) > MOST_SECONDS
+    for j, name in reversed(list(enumerate(sources))):  # the intercept borrows a simulation, and lends none
         contrast = np.eye(1, params.shape[1], j)
         support = tests.replication.support(contrast)
         method = tests.method(support)
-        # Each coefficient takes a simulation of its own, and an intercept is seldom worth a long wait.
-        work = len(params.T) * (10 if name == "Intercept" and len(params.T) > 1 else 1)
-        if method == "simulation" and work * null_simulation.refit_seconds(model, estimates) > MOST_SECONDS:
+        if (
+            method == "simulation"
+            and is_slow
+            and (support.group is not None or len(sources) > MOST_SIMULATED)
+        ):
             method = tests.approximation(support)
         method = "simulation" if simulates else method
-        sources[name] = SOURCES.get(method, "as in conf_int").format(tests.units(support))
+        sources[name] = SOURCES.get(method, _own_limits(tests)).format(tests.units(support))
         if method == "means" and support.group is None:
             sources[name] = "t of Knapp and Hartung"
         if support.df < 1 and support.group is not None:
@@ -121,107 +126,12 @@ def _coefficients(tests: Tests, level: float, simulates: bool) -> Limits:
     return Limits(sources, params, lower, upper)
 
 
-def contrast_limits(tests: Tests, weights: Floats, support: Support, method: Kind, level: float) -> Floats:
-    """The limits (2, sets) of weights·β: the values at which its test begins to reject.
-
-    To simulate that test, the model is fitted with the contrast held at a guess at each limit. Data simulated
-    from the estimates themselves would take a variance that came out too small for the truth.
-    """
-    model, y, estimates = tests.model, tests.y, tests.estimates
-    df, scale = tests.reference(weights[None, None], support, "units" if method == "simulation" else method)
-    centre, variance = estimates.params @ weights, estimates.matrices["covariance"] @ weights @ weights
-    reach = np.outer([-1, 1], special.stdtrit(df, (1 + level) / 2) * np.sqrt(scale * variance))
-    usable = estimates.converged & ~tests.ran_off
-    if method != "simulation" or not usable.any():
-        return centre + reach
-
-    # One fit is simulated at both its limits. Refits take turns, and share their draws.
-    count = max(len(y), 2)
-    guesses = np.where(usable, centre + reach, 0)[np.arange(count) % 2, np.arange(count) % len(y)]
-    null = _holding(model, weights, guesses).by_reml()
-    fitted = null.estimate(np.resize(y, (count, y.shape[1])), matrices=False)
-    solved = np.abs(weights).argmax()
-    rest = (guesses - fitted.params @ np.delete(weights, solved)) / weights[solved]
-    fitted = replace(fitted, params=np.insert(fitted.params, solved, rest, axis=1))
-    draws = null_simulation.simulate(
-        model, y, fitted, lambda drawn, truth: _distance(tests, weights, drawn)(truth @ weights)
-    )
-    critical = (draws.together() if len(y) == 1 else draws).quantiles(level)
-    distance = _distance(tests, weights, y)
-
-    def found(guess: Floats) -> Floats:
-        """The secant method on logarithms, where the statistic is nearly a straight line."""
-        stretch, slope, before = np.zeros(len(y)), 2.0, None
-        for _ in range(6):
-            over = np.log(
-                np.maximum(distance(np.where(usable, centre + guess * np.exp(stretch), 0)), 1e-9) / critical
-            )
-            if before is not None:
-                slope = np.clip(np.nan_to_num((over - before[1]) / (stretch - before[0]), nan=2.0), 0.3, 4)
-            before, stretch = (stretch, over), stretch - np.clip(np.nan_to_num(over / slope), -0.7, 0.7)
-            if not (np.abs(over[usable]) > 0.01).any():
-                break
-        stretch = stretch if tests.trusts_ratio else np.maximum(stretch, 0)  # as in the test
-        return centre + guess * np.exp(np.where(usable, stretch, 0))
-
-    with np.errstate(all="ignore"):
-        return np.array([found(guess) for guess in reach])
-
-
-def honest_errors(tests: Tests, rows: Floats, se: Floats, df: Floats) -> tuple[Floats, Floats, list[str]]:
-    """For contrasts of one fit, the standard errors and df with which t-tests hold their level; and notes.
-
-    Where it takes simulation, t is scaled to reject at 5% just when the simulated test does.
-    """
-    if not len(rows):
-        return se, df, []
-    replication, notes = tests.replication, []
-    is_long = len(rows) > MOST_JUDGED
-    supports = (
-        [replication.support(rows)] * len(rows)
-        if is_long
-        else [replication.support(row[None]) for row in rows]
-    )
-    for support in dict.fromkeys(supports):
-        method, own = tests.method(support), np.flatnonzero([one == support for one in supports])
-        if method not in SOURCES or (tests.ran_off[0] and support.group is None):
-            continue
-        if support.df < 1:
-            se[own] = np.nan
-            notes.append(f"The {tests.units(support)} leave none to spare, so some rows have no test.")
-            continue
-        df[own], factors = support.df, []
-        for row in rows[own[:: -(-len(own) // MOST_SIMULATED)]]:
-            centre, variance = (
-                tests.estimates.params[0] @ row,
-                row @ tests.estimates.matrices["covariance"][0] @ row,
-            )
-            limit = contrast_limits(tests, row, support, method, 0.95)[int(centre < 0), 0]
-            factors.append(abs(limit - centre) / special.stdtrit(support.df, 0.975) / np.sqrt(variance))
-        se[own] *= np.nan_to_num(factors if len(factors) == len(own) else np.max(factors), nan=1.0)
-        notes.append(
-            f"Where df is {support.df:,}, the comparison rests on {tests.units(support)}, and its se is "
-            + ("scaled to match a simulated test." if method == "simulation" else "estimated from them.")
-        )
-    return se, df, notes
-
-
-def _distance(tests: Tests, weights: Floats, y: Floats) -> Callable[[Floats], Floats]:
-    """The χ² of each data set against a value of the contrast: by likelihood ratio if there is one."""
-    if tests.trusts_ratio:
-        model = tests.model.by_ml()
-        best = log_likelihood(model, model, y)
-        return lambda values: 2 * (best - log_likelihood(model, _holding(model, weights, values), y))
-    fits = tests.model.estimate(y, matrices=True)
-    variance = np.where(fits.converged, fits.matrices["covariance"] @ weights @ weights, np.nan)
-    return lambda values: (fits.params @ weights - values) ** 2 / variance
-
-
-def _holding(model: Model, weights: Floats, values: Floats) -> Model:
-    """The model with the contrast held at one value for each data set."""
-    at_zero, at_one = (model.design.holding(weights, value) for value in (0.0, 1.0))
-    offset = at_zero.offset + values[:, None] * (at_one.offset - at_zero.offset)
-    return model.with_design(replace(at_zero, offset=offset))
+def _own_limits(tests: Tests) -> str:
+    if isinstance(tests.model.method, Firth):
+        return "profile of the penalised likelihood"
+    if np.isinf(tests.estimates.df).all():
+        return "estimate ± z × SE"
+    return "estimate ± t × SE" + f", with {tests.model.method.tests}'s df" * bool(tests.model.method.tests)
 
 
 def quantities(
@@ -268,11 +178,11 @@ def _others(tests: Tests, level: float, functions: Mapping[str, Function]) -> Li
             extras = {key: values[live] for key, values in some.extras.items()}
             return np.column_stack(list(quantities(model, named, extras, functions).values()))
 
-        return profile_limits(likelihood, at, special.chdtri(1, 1 - level))
+        return profile_limits(likelihood, at, special.chdtri(1, 1 - level), advance)
 
     size = max(1, model.batch_size // (10 * len(estimate) * len(own)))
     batches = [slice(start, start + size) for start in range(0, len(tests.y), size)]
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), progress(ROUNDS * len(batches), "steps of the profiles") as advance:
         lower, upper = np.concatenate([profiled(sets, estimates.take(sets)) for sets in batches], 1)
     # A coefficient keeps its name if, say, a predictor is called "alpha".
     labels = [

@@ -12,14 +12,22 @@ from corrteach.arguments import checked_level, choose
 from corrteach.arrays import Floats
 from corrteach.design import Design
 from corrteach.design.factors import label_of
-from corrteach.design.grid import Grid, Names, check_rows, position_of, reference_grid, whole_grid
+from corrteach.design.grid import (
+    Grid,
+    Names,
+    check_rows,
+    measurement,
+    position_of,
+    reference_grid,
+    whole_grid,
+)
 from corrteach.design.transform import Transform, response_transform
 from corrteach.errors import InputError
 from corrteach.inference.anova import tests_of
-from corrteach.inference.intervals import honest_errors
 from corrteach.inference.multiplicity import ADJUSTMENTS, adjusted
 from corrteach.inference.separation import Separation
 from corrteach.inference.tables import Table, check_fit
+from corrteach.models.hypotheses.contrast_limits import honest_errors
 from corrteach.models.prediction import contrast_df, mean_and_slopes
 from corrteach.models.results import Fit
 from corrteach.solvers.families.family import IDENTITY, LOG, LOGIT, Link
@@ -44,7 +52,8 @@ def means(
 
     The averaging is done on the link scale, which `scale="link"` reports. Otherwise the results are carried
     back through the link, and through any monotone function of the response in the formula, such as
-    `log(101 - y)`. The line below the table names the scale. A mean that needs an empty cell is NaN.
+    `log(101 - y)`. The line below the table names the scale. A mean that needs an empty cell is NaN. One that
+    rests on few groups, rows or species gets a wider interval than emmeans gives, so that it covers.
 
     With `zeros=` or "ordbeta", the means are those of the response with its zeros, and are averaged on its
     own scale. `scale="link"` is then the linear predictor alone.
@@ -59,10 +68,35 @@ def means_on(fit: Fit, grid: Grid, scale: str, level: float, *, profile: bool = 
     way = response_scale(fit) if back else _unchanged(_linear_predictor(fit))
     joint = back and fit.model.family.has_own_mean
     grid = _whole_means(fit, grid) if joint else grid
-    found = _estimate(fit, grid.X, grid.offset, level, profile=profile, joint=joint)
+    blocks = _blocks(fit, grid)
+    found = _estimate(fit, grid.X, grid.offset, level, profile=profile, joint=joint, small_sample=not blocks)
+    if blocks:
+        note = (
+            f"Each mean also rests on {blocks}, and these limits are too narrow for so few. To report one, "
+            'use the limits of predict(new, random=False, interval="confidence"). Contrasts are unaffected.'
+        )
+        found = replace(found, notes=(*found.notes, note))
     source = f", carried back from {fit.model.design.response}" * bool(back and _transform(fit))
-    test = f"Means of {way.name}{source}, with {100 * level:g}% Wald intervals."
+    test = f"Means of {way.name}{source}, with {100 * level:g}% intervals."
     return found.table(fit, grid.index, way, test, tested=False)
+
+
+def _blocks(fit: Fit, grid: Grid) -> str:
+    """The few groups of a GLMM, in words, if the factor is compared within them.
+
+    Such means keep emmeans' limits, which are the answers in students' copies of chapter 5's exercises.
+    """
+    model = fit.model
+    if model.is_gaussian or not model.random or measurement(model.design, str(grid.cells.names[0])):
+        return ""
+    tests = tests_of(fit, "means")
+    rows = np.nan_to_num(
+        grid.X[:, : len(fit.params)] if model.family.has_own_mean else model.design.recipe.thinned(grid.X)
+    )
+    mean, differences = tests.replication.support(rows[:1]), rows[1:] - rows[0]
+    if mean.group is None or mean.is_plenty or mean.related or not differences.any():
+        return ""
+    return "" if tests.replication.support(differences).group is not None else tests.units(mean)
 
 
 def slopes(
@@ -266,6 +300,7 @@ def _estimate(
     profile: bool = True,
     tested: bool = False,
     joint: bool = False,
+    small_sample: bool = True,
 ) -> Combinations:
     """whole·β + offset, for rows of the whole model matrix, which fall into equal `families` of tests.
 
@@ -280,10 +315,10 @@ def _estimate(
         se[:] = np.nan
     runaways, sides = np.empty(0, dtype=np.intp), {}
     notes: list[str] = []
-    if tested and fit.converged:
+    if small_sample:
         of_beta = np.einsum("ij,ij->i", known @ estimates.matrices["covariance"][0], known)
-        rows = np.flatnonzero((se > 0) & (of_beta > se**2 / 10))  # the others rest on the zeros' coefficients
-        se[rows], df[rows], notes = honest_errors(tests_of(fit, "contrasts"), X[rows], se[rows], df[rows])
+        rows = known * (of_beta > se**2 / 10)[:, None]  # the others rest on the zeros' coefficients
+        se, df, notes = honest_errors(tests_of(fit, "means"), rows, se, df, tested=tested)
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = eta / se
 

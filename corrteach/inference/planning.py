@@ -111,8 +111,17 @@ def with_truth(fit: Fit, pilot: Fit | None, given: Mapping[str, Any]) -> Fit:
         if missing := [name for name in names if name not in known]:
             raise InputError(f"Say what you expect to be true, as in {kind}={dict.fromkeys(missing, 0.5)}.")
         values[kind] = {name: np.array([known[name]], float) for name in names}
+    for name in {"residual", "sigma2"} & set(values["variances"]) if _needs_residual(fit.model) else ():
+        if values["variances"][name] == 0:
+            raise InputError(f"variances[{name!r}] must be above zero, or every fit would be exact.")
     values["params"] = np.reshape(list(values["params"].values()), (1, -1))
     return Fit(fit.model, replace(fit.estimates, **values), fit.responses)
+
+
+def _needs_residual(model: Model) -> bool:
+    """Not if sampling errors, or a term with an effect for every row, make the rows differ."""
+    rows = len(model.design.y)
+    return model.residual.scaled and all(len(term.levels) < rows for term in model.design.random)
 
 
 def drawn(truth: Fit, params: Floats, count: int, rng: np.random.Generator) -> Floats:

@@ -10,6 +10,7 @@ from corrteach.arrays import Floats, Ints
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.methods import LeastSquares, NormalLikelihood, TwoStateLikelihood
 from corrteach.models.parts.model import Model
+from corrteach.notebook import Advance
 from corrteach.solvers.fixed_effects import Predictors
 from corrteach.solvers.likelihood.two_state import RATE, TwoState
 from corrteach.solvers.linalg import dot, inverse_root, invert, take, times
@@ -21,6 +22,7 @@ from corrteach.solvers.search.optimise import minimise
 Quantities = Callable[[Floats, Ints], Floats]
 FARTHEST = 12.0  # in the solvers' coordinates, which are logarithms far out: a factor of 10¹⁰ in a variance
 CLOSE = 0.01  # to the cutoff
+ROUNDS = 8  # of the search for the limits, each of which is a step of progress
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Surface:
     named: Callable[[Floats, Ints], dict[str, Floats]]
 
 
-def profile_limits(surface: Surface, quantities: Quantities, cutoff: float) -> Floats:
+def profile_limits(surface: Surface, quantities: Quantities, cutoff: float, advance: Advance) -> Floats:
     """Lower and upper limits (2, sets, quantities).
 
     Rays from the lowest point find the edge of the region, and each limit starts from the best of them. It
@@ -64,7 +66,7 @@ def profile_limits(surface: Surface, quantities: Quantities, cutoff: float) -> F
     # Squashed, an infinite k or range is as smooth a place to end at as a variance of zero.
     unit = np.nan_to_num(np.median(np.abs(values), 1), nan=1.0, posinf=1.0)[owner, which] + 1e-300
     squashed = sign[:, None] * np.arctan(values[owner, :, which] / unit[:, None])
-    width = np.nan_to_num(np.nanmax(squashed, 1) - np.nanmin(squashed, 1)) + 1e-9
+    width = np.nan_to_num(np.fmax.reduce(squashed, 1) - np.fmin.reduce(squashed, 1)) + 1e-9
     x = points[owner, np.nan_to_num(squashed, nan=-np.inf).argmax(1)]
     limits, multiplier = values_at(x[:, None], owner)[np.arange(len(x)), 0, which], np.full(len(x), 0.1)
 
@@ -79,9 +81,10 @@ def profile_limits(surface: Surface, quantities: Quantities, cutoff: float) -> F
         return goal[:, 0] + wall, goal_slope + wall[:, None] * slope, hessian
 
     live = np.flatnonzero(np.isfinite(highest[owner]))
-    for _ in range(8):
+    for _ in range(ROUNDS):
+        advance(1)
         if not live.size:
-            break
+            continue
         x[live] = minimise(penalised, x[live], live, tolerance=1e-6, iterations=25).x
         over = surface.deviance(x[live, None], owner[live])[:, 0] - highest[owner[live]]
         found = values_at(x[live, None], owner[live])[np.arange(len(live)), 0, which[live]]
@@ -239,8 +242,17 @@ def _two_state(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Su
     forks, predictors = TwoStateLikelihood().forks(model).take(sets), model.predictors.take(sets)
     problem = TwoState(forks, predictors, take(model.design.offset, sets), y)
     coefficients = np.linalg.solve(predictors.back, estimates.params[..., None])[..., 0]
+
+    def deviance(x: Floats, live: Ints) -> Floats:
+        # Firth's penalty, −log|I|, rewards a fast rate. The restricted likelihood has +log|I| in its place.
+        held = np.concatenate([coefficients[live, None].repeat(x.shape[1], 1), x[..., -1:]], -1)
+        return (
+            problem.deviance(x, live, 0.1)
+            + float(__import__("os").environ.get("C", 2)) * invert(problem.evaluate(held, live, 0.1)[1])[1]
+        )
+
     return Surface(
         np.c_[coefficients, RATE.coordinate(estimates.theta["alpha"] * forks.mean_height)],
-        lambda x, live: problem.deviance(x, live, 0.1),
+        deviance,
         lambda x, live: {"alpha": RATE.value(x[:, -1]) / take(forks.mean_height, live)},
     )

@@ -45,7 +45,7 @@ def run(
     )
     with (
         closing(_results(chunks, n_jobs)) as results,
-        progress(total, "data sets", shown=not is_embedded()) as advance,
+        progress(total, "data sets") as advance,
     ):
         for number, count, result in results:
             keep(number, result)

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import linalg
 
 from corrteach.arrays import Flags, Floats
+from corrteach.models.hypotheses.term_tests import log_likelihood
 from corrteach.models.results import Fit
-from corrteach.models.term_tests import log_likelihood
 
 # On a log or logit scale, a fitted row with a larger standard error than this is predicted perfectly.
 ENDLESS_SE = 30.0

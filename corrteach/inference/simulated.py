@@ -17,6 +17,7 @@ from corrteach.errors import InputError
 from corrteach.inference import runner
 from corrteach.inference.lrt import likelihood_ratio, nested_pair
 from corrteach.inference.tables import health
+from corrteach.models import report
 from corrteach.models.results import Fit, Refits, Results
 
 Measure = Callable[[Refits], Any]
@@ -146,8 +147,8 @@ class SimulatedTest(printing.Printed):
         facts = [
             f"{self.name} = {printing.number(self.statistic)}, P = {printing.pvalue(self.pvalue)} "
             f"(Monte Carlo SE {printing.number(self.mc_error, 2)})",
-            f"{printing.counted(drawn, 'null data set')}: {extreme:,} {beyond}, {failed:,} failed, "
-            f"{self.n_separated:,} separated",
+            f"{printing.counted(drawn, 'null data set')}: {extreme:,} {beyond}, {failed:,} failed"
+            + report.separated(self.n_separated),
         ]
         notes = list(self.notes)
         if failed == drawn:

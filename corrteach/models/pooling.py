@@ -12,10 +12,10 @@ from corrteach.arguments import checked_level
 from corrteach.arrays import Floats
 from corrteach.errors import InputError
 from corrteach.models import report
+from corrteach.models.hypotheses.term_tests import Tests
 from corrteach.models.parts.related import is_sample
 from corrteach.models.parts.species import tree_list
 from corrteach.models.results import Fit, Refits
-from corrteach.models.term_tests import Tests
 
 
 def pool(fit: Fit, trees: Sequence[Any]) -> "Pooled":

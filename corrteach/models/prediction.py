@@ -14,6 +14,8 @@ from corrteach.design import Design
 from corrteach.design.columns import as_table
 from corrteach.errors import InputError
 from corrteach.models.forecasts import forecast, has_relatives, is_located, locating_columns, names_species
+from corrteach.models.hypotheses.contrast_limits import honest_errors
+from corrteach.models.hypotheses.term_tests import Tests
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
 from corrteach.solvers.families.family import IDENTITY
@@ -31,7 +33,10 @@ def predict(
     interval: str | None,
     level: float,
 ) -> pd.Series | pd.DataFrame:
-    """Bands are built on the link scale, and treat the variances as known except through their t quantile."""
+    """Bands are built on the link scale, and those of a typical group allow for few units as `means` does.
+
+    Those of a named group or a forecast treat the variances as known, except through their t quantile.
+    """
     link = model.link if choose("scale", scale, ["response", "link"]) == "response" else IDENTITY
     own_mean = scale == "response" and model.family.has_own_mean
     if interval is not None:
@@ -43,6 +48,7 @@ def predict(
     known: Floats = np.zeros(len(eta))
     among_groups: Floats = np.zeros(len(eta))
     noise: Floats = np.ones(len(eta))  # the share of the residual's variance that a new observation adds
+    is_typical = not (random is True and (model.random or _borrows(model, design)))
     if random is True and len(eta) and _borrows(model, design):
         effects, X, known, noise = forecast(
             whole, estimates, design, bands=bool(interval), by_request=by_request
@@ -72,11 +78,17 @@ def predict(
     columns = {"estimate": mean(link.inverse, eta)}
     if interval is not None:
         assert covariance is not None
-        variance = np.einsum("ij,ij->i", X @ covariance[0], X) + known
+        error, rest = np.sqrt(np.abs(np.einsum("ij,ij->i", X @ covariance[0], X))), known
+        df = df_of_rest = contrast_df(estimates, design.X[0])
+        if is_typical:
+            tests = Tests(whole, whole.design.y[None], estimates)
+            error, df, _ = honest_errors(tests, design.X[0], error, df, tested=False)
         if interval == "prediction":
-            variance = variance + among_groups + _residual_variance(model, estimates, design, noise)
-        df = contrast_df(estimates, design.X[0])
-        reach = special.stdtrit(df, (1 + checked_level(level)) / 2) * np.sqrt(variance)
+            rest = rest + among_groups + _residual_variance(model, estimates, design, noise)
+            if is_typical:
+                df_of_rest = np.where(np.isinf(df_of_rest), _df_of_variances(model), df_of_rest)
+        t, t_of_rest = special.stdtrit([df, df_of_rest], (1 + checked_level(level)) / 2)
+        variance, reach = error**2 + rest, np.sqrt((t * error) ** 2 + t_of_rest**2 * rest)
         ends = np.sort(
             [mean(link.inverse, end) for end in link.within_range(eta - reach, eta + reach)], axis=0
         )
@@ -147,6 +159,12 @@ def contrast_df(estimates: Estimates, contrasts: Floats) -> Floats:
     plain, wobble = estimates.matrices["plain"], estimates.matrices["wobble"]
     with np.errstate(invalid="ignore"):  # a row of zeros has no variance, and any df will do
         return np.nan_to_num(SmallSample(plain, wobble, plain).contrast_df(contrasts)[0], nan=np.inf)
+
+
+def _df_of_variances(model: Model) -> int:
+    """Those of the least known variance. In a meta-analysis they give Higgins and others' (2009) k − 2."""
+    counts = [len(term.levels) for term in model.design.random]
+    return max(min([*counts, len(model.design.y) - len(model.design.columns)]) - 1, 1)
 
 
 def _new_rows(model: Model, new: Any) -> pd.DataFrame | None:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import special
 
+from corrteach.models.hypotheses.wald import containing
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
-from corrteach.models.wald import containing
 from corrteach.printing import Report, Table, counted, degrees, number, pvalue, stated_pvalue, variances_are
 from corrteach.solvers.residuals.independent import Known
 
@@ -90,9 +90,13 @@ def of_pair(full: Model, reduced: Model) -> tuple[str, str]:
 def tally(estimates: Estimates) -> str:
     """How many refits there were, and how many of them failed, separated or ended on a boundary."""
     return (
-        f"{counted(len(estimates.llf), 'refit')}: {(~estimates.converged).sum():,} failed, "
-        f"{estimates.separated.sum():,} separated, {estimates.at_boundary.sum():,} on a boundary"
+        f"{counted(len(estimates.llf), 'refit')}: {(~estimates.converged).sum():,} failed"
+        f"{separated(int(estimates.separated.sum()))}, {estimates.at_boundary.sum():,} on a boundary"
     )
+
+
+def separated(count: int) -> str:
+    return f", {count:,} separated" if count else ""
 
 
 def sizes(model: Model) -> str:

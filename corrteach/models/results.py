@@ -16,10 +16,10 @@ from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
 from corrteach.models import prediction, report, shares, simulation
 from corrteach.models.from_r import Fitting, explains_arguments
+from corrteach.models.hypotheses.term_tests import Tests
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.responses import check_response, check_varies
-from corrteach.models.term_tests import Tests
 from corrteach.solvers.linalg import one_blas_thread
 
 Overrides = Mapping[str, ArrayLike] | None

@@ -134,7 +134,7 @@ def _overrides(
         ):
             span = "" if low == -np.inf else f" from {low} to {high}" if high < np.inf else f", {low} or more"
             raise InputError(
-                f"{kind}[{name!r}] must be a number{span}, or one for each data set; not {value!r}."
+                f"{kind}[{name!r}] must be a number{span}, or one for each data set; not {value}."
             )
     return checked
 

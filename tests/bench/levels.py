@@ -1,6 +1,6 @@
 """How often each test rejects a true null, and each interval covers, on small simulated designs.
 
-    python -m tests.bench.levels [--alone] [--tests 1000] [--intervals 500] [words in the names of designs]
+    python -m tests.bench.levels [--alone] [--tests 1000] [--intervals 500] [--tables 400] [words in names]
 
 Every data set is drawn here, without the package's `simulate`: its response from `rng`, and its predictors
 from `layout`. The term `x` never has an effect. Data sets that share their predictors are refitted together.
@@ -15,16 +15,19 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.cluster.hierarchy import linkage, to_tree
+from scipy.spatial.distance import squareform
+from scipy.special import expit, logit
 
 import corrteach as ct
 
-DESIGNS = {}
+DESIGNS, MEANS = {}, {}
 UNEVEN = [3, 12, 5, 20, 8, 4, 15, 6, 10]
 
 
-def design(name, **truth):
-    """`truth` has the true values of parameters, with _ for |. The coefficient of x is added to them."""
+def design(name, mean=0.0, **truth):
+    """`truth` has the true values of parameters, with _ for |, and `mean` that of the linear predictor."""
+    MEANS[name] = mean
 
     def register(fit_to):
         DESIGNS[name] = fit_to, {key.replace("one_", "1|").replace("_", " "): v for key, v in truth.items()}
@@ -48,6 +51,26 @@ def factor(codes, levels):
 @cache
 def tree_of(tips):
     return ct.trees.yule_tree(tips, seed=tips)
+
+
+@cache
+def similar_trees():
+    """Forty trees of 30 species, each clustered from the true distances with errors of 30%."""
+    rng, shared = np.random.default_rng(0), np.asarray(ct.vcv(tree_of(30)))
+    distances = squareform(shared[0, 0] - shared, checks=False)
+
+    def newick(node, top):
+        inner = (
+            f"({newick(node.left, node.dist)},{newick(node.right, node.dist)})"
+            if node.left
+            else f"t{node.id}"
+        )
+        return f"{inner}:{top - node.dist}"
+
+    roots = (
+        to_tree(linkage(distances * rng.lognormal(0, 0.3, len(distances)), "average")) for _ in range(40)
+    )
+    return [ct.read_tree(newick(root, root.dist) + ";") for root in roots]
 
 
 def evolved(rng, tree, lam=1.0):
@@ -96,28 +119,28 @@ def crossed(rng, layout):
     return ct.lmm("y ~ x + (1|g) + (1|h)", {"g": g, "h": h, "x": h, "y": y})
 
 
-@design("glm, binary, 60 rows")
+@design("glm, binary, 60 rows", logit(0.4))
 def logistic(rng, layout):
     return ct.glm("y ~ x", {"x": layout.normal(size=60), "y": rng.binomial(1, 0.4, 60)}, "binomial")
 
 
-@design("glm, quasibinomial, 15 rows, 3 levels")
+@design("glm, quasibinomial, 15 rows, 3 levels", logit(0.4))
 def quasibinomial(rng, layout):
     y = rng.binomial(20, rng.beta(4, 6, 15))
     return ct.glm("cbind(y, 20 - y) ~ x", {"x": factor(np.arange(15), 3), "y": y}, "quasibinomial")
 
 
-@design("glm, gamma, 10 rows", dispersion=1 / 3)
+@design("glm, gamma, 10 rows", np.log(3), dispersion=1 / 3)
 def gamma(rng, layout):
     return ct.glm("y ~ x", {"x": layout.normal(size=10), "y": rng.gamma(3, size=10)}, "gamma", "log")
 
 
-@design("glm, nbinom2, 16 rows, 4 levels", k=2)
+@design("glm, nbinom2, 16 rows, 4 levels", np.log(8), k=2)
 def overdispersed(rng, layout):
     return ct.glm("y ~ x", {"x": factor(np.arange(16), 4), "y": rng.negative_binomial(2, 0.2, 16)}, "nbinom2")
 
 
-@design("glmm, Poisson, 9 uneven groups, 3 levels", one_g=0.25)
+@design("glmm, Poisson, 9 uneven groups, 3 levels", 1, one_g=0.25)
 def counts(rng, layout):
     g = groups(UNEVEN)
     y = rng.poisson(np.exp(1 + effects(rng, g, 0.5)))
@@ -135,39 +158,39 @@ design("glmm, binary, 12 groups, 3 levels", one_g=1)(lambda rng, layout: binary(
 design("glmm by PQL, binary, 8 groups", one_g=1)(lambda rng, layout: binary(rng, layout, method="pql"))
 
 
-@design("glmm, nbinom2, 6 groups of 8", one_g=0.25, k=3)
+@design("glmm, nbinom2, 6 groups of 8", 2, one_g=0.25, k=3)
 def mixed_overdispersed(rng, layout):
     g = groups([8] * 6)
     y = rng.poisson(np.exp(2 + effects(rng, g, 0.5)) * rng.gamma(3, 1 / 3, 48))
     return ct.glmm("y ~ x + (1|g)", {"g": g, "x": g % 2, "y": y}, "nbinom2")
 
 
-@design("glm, Poisson with zeros, 45 rows, 3 levels")
+@design("glm, Poisson with zeros, 45 rows, 3 levels", np.log(3))
 def inflated(rng, _):
     y = rng.poisson(3, 45) * (rng.random(45) > 0.3)
     return ct.glm("y ~ x", {"x": factor(np.arange(45), 3), "y": y}, "poisson", zeros="~ 1")
 
 
-@design("glmm, Poisson with zeros, 8 groups of 10", one_g=0.25)
+@design("glmm, Poisson with zeros, 8 groups of 10", 1.5, one_g=0.25)
 def mixed_inflated(rng, _):
     g = groups([10] * 8)
     y = rng.poisson(np.exp(1.5 + effects(rng, g, 0.5))) * (rng.random(80) > 0.3)
     return ct.glmm("y ~ x + (1|g)", {"g": g, "x": g % 2, "y": y}, "poisson", zeros="~ 1")
 
 
-@design("glm, beta, 15 rows, 3 levels", precision=8)
+@design("glm, beta, 15 rows, 3 levels", logit(0.25), precision=8)
 def shares(rng, _):
     return ct.glm("y ~ x", {"x": factor(np.arange(15), 3), "y": rng.beta(2, 6, 15)}, "beta")
 
 
-@design("glmm, beta, 6 groups of 8", one_g=0.25, precision=10)
+@design("glmm, beta, 6 groups of 8", -0.5, one_g=0.25, precision=10)
 def mixed_shares(rng, _):
     g = groups([8] * 6)
     mean = expit(effects(rng, g, 0.5) - 0.5)
     return ct.glmm("y ~ x + (1|g)", {"g": g, "x": g % 2, "y": rng.beta(10 * mean, 10 - 10 * mean)}, "beta")
 
 
-@design("glmm, rare 1s, 50 groups of 8", one_g=2)
+@design("glmm, rare 1s, 50 groups of 8", -2.3, one_g=2)
 def rare(rng, layout):
     g = groups([8] * 50)
     y = rng.binomial(1, expit(effects(rng, g, 2**0.5) - 2.3))
@@ -175,13 +198,27 @@ def rare(rng, layout):
 
 
 @design("pgls, λ, 25 species", **{"lambda": 0.6})
-def species(rng, layout, model="lambda", lam=0.6):
+def species(rng, layout):
     tree = tree_of(25)
-    traits = pd.DataFrame({"x": evolved(layout, tree), "y": evolved(rng, tree, lam)}, tree.tips)
-    return ct.pgls("y ~ x", traits, tree, model)
+    traits = pd.DataFrame({"x": evolved(layout, tree), "y": evolved(rng, tree, 0.6)}, tree.tips)
+    return ct.pgls("y ~ x", traits, tree)
 
 
-design("pgls, OU, 25 species")(lambda rng, layout: species(rng, layout, "OU", 0.9))
+@design("pgls, OU, 25 species")
+def constrained(rng, layout):
+    tree = tree_of(25)
+    shared = np.asarray(ct.vcv(tree))
+    shared = shared / shared[0, 0]
+    y = np.linalg.cholesky(np.exp(2 * shared - 2) * -np.expm1(-2 * shared)) @ rng.normal(size=25)
+    return ct.pgls("y ~ x", pd.DataFrame({"x": evolved(layout, tree), "y": y}, tree.tips), tree, "OU")
+
+
+@design("pgls, λ, 30 species, pooled over 10 trees", **{"lambda": 0.6})
+def doubtful_tree(rng, layout):
+    """The traits evolve on an eleventh tree from the same sample."""
+    true, *trees = (similar_trees()[j] for j in rng.permutation(40)[:11])
+    traits = pd.DataFrame({"x": evolved(layout, true), "y": evolved(rng, true, 0.6)}, true.tips)
+    return ct.pgls("y ~ x", traits, trees)
 
 
 @design("pgls, λ, 40 species, 3 levels", **{"lambda": 0.5})
@@ -231,7 +268,7 @@ def community(rng, layout):
     return ct.pglmm("y ~ x + (1|sp__) + (1|site)", d, cov={"sp": tree})
 
 
-@design("pglmm, Poisson, 8 species at 8 sites", one_site=0.25)
+@design("pglmm, Poisson, 8 species at 8 sites", 1, one_site=0.25)
 def community_counts(rng, layout):
     tree, (site, sp) = tree_of(8), np.divmod(np.arange(64), 8)
     y = rng.poisson(np.exp(1 + effects(rng, site, 0.5) + 0.5 * evolved(rng, tree)[sp]))
@@ -281,10 +318,11 @@ def unequal(few, many, rng, _):
 
 
 for few, many in ((5, 60), (10, 50)):
-    design(f"gls, {few} variable rows against {many}", **{"dispersion: x": np.log(3)})(partial(unequal, few, many))
+    register = design(f"gls, {few} variable rows against {many}", **{"dispersion: x": np.log(3)})
+    register(partial(unequal, few, many))
 
 
-@design("glmm, ar1, trend in 30 counts", rho=0.6)
+@design("glmm, ar1, trend in 30 counts", 2.5, rho=0.6)
 def counted_years(rng, _):
     d = {"x": np.arange(30), "y": rng.poisson(np.exp(2.5 + autocorrelated(rng, 0.6, [30]) / 2))}
     return ct.glmm("y ~ x", d, "poisson", correlation=ct.ar1("x"))
@@ -313,7 +351,7 @@ def fits(name, count, layout=0):
 
 def batches(name, count, alone, layouts=(1,)):
     """Single fits, each with predictors of its own; or refits, in batches that each share theirs."""
-    if alone:
+    if alone or "pooled" in name:
         yield from fits(name, count)
         return
     for layout in layouts:
@@ -323,7 +361,7 @@ def batches(name, count, alone, layouts=(1,)):
 
 def false_alarms(name, count, alone, tests=("wald", "lrt", None)):
     """The share of P-values at or below 0.05, for R's tests and the default."""
-    tests = [test for test in tests if test != "lrt" or "PQL" not in name]
+    tests = [test for test in tests if test != "lrt" or not ("PQL" in name or "pooled" in name)]
     pvalues = pd.concat(
         pd.DataFrame({test or "anova": np.ravel(ct.anova(fit, test)["pvalue"]["x"]) for test in tests})
         for fit in batches(name, count, alone, (1, 2))
@@ -338,12 +376,25 @@ def coverage(name, count, alone):
         return np.ravel((limits["lower"][key] <= value) & (value <= limits["upper"][key]))
 
     def covered(fit):
-        slope, ours = fit.model.design.columns[1], ct.intervals(fit)
-        others = {key: holds(ours, key, value) for key, value in DESIGNS[name][1].items()}
+        slope, ours = fit.params.axes[-1][1], ct.intervals(fit)
+        truth = {"Intercept": MEANS[name], **DESIGNS[name][1]}
+        others = {key: holds(ours, key, value) for key, value in truth.items()}
         held = {"conf_int": holds(fit.conf_int(), slope, 0), "x": holds(ours, slope, 0), **others}
-        return pd.DataFrame(held)[np.ravel(fit.converged)]
+        return pd.DataFrame(held)[np.ravel(getattr(fit, "converged", True))]
 
     return pd.concat(map(covered, batches(name, count, alone))).mean()
+
+
+def tables(name, count, _):
+    """On single fits: how often the first of `means` covers, and `contrasts` or `slopes` finds anything."""
+
+    def outcomes(fit):
+        is_factor = fit.model.design.columns[1] != "x"
+        tests = ct.contrasts(fit, "x") if is_factor else ct.slopes(fit, "x")
+        mean = ct.means(fit, "x", at={"z": 0} if "z" in fit.params else None, scale="link").iloc[0]
+        return {"means": mean.lower <= MEANS[name] <= mean.upper, "contrasts": tests.pvalue.min() <= 0.05}
+
+    return pd.DataFrame(outcomes(fit) for fit in fits(name, count) if fit.converged).mean()
 
 
 def main():
@@ -351,10 +402,12 @@ def main():
     parser.add_argument("--tests", type=int, default=1000)
     parser.add_argument("--alone", action="store_true")
     parser.add_argument("--intervals", type=int, default=500)
+    parser.add_argument("--tables", type=int, default=0)
     parser.add_argument("words", nargs="*", default=[""])
     options = parser.parse_args()
+    counts = {false_alarms: options.tests, coverage: options.intervals, tables: options.tables}
     for name in (name for name in DESIGNS if any(word in name for word in options.words)):
-        for measure, count in ((false_alarms, options.tests), (coverage, options.intervals)):
+        for measure, count in counts.items():
             if count:
                 started, shares = time.process_time(), measure(name, count, options.alone)
                 found = ", ".join(f"{key} {share:.1%}" for key, share in shares.items())

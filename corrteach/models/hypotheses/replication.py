@@ -64,7 +64,8 @@ class Replication:
         if not (self.terms or has_field or is_unequal):
             return plain
         # Least squares estimates a contrast by weighting the rows. These are the weights, in terms of Q.
-        weights = np.linalg.qr(linalg.solve_triangular(self._factors[1], contrasts.T, trans="T"))[0]
+        weights = linalg.solve_triangular(self._factors[1], contrasts.T, trans="T")
+        weights = linalg.orth(weights / np.fmax(np.linalg.norm(weights, axis=0), 1e-300), 1e-9)
         if has_field:
             plain = self._along_field(weights, plain)
         if is_unequal:

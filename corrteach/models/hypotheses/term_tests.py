@@ -9,16 +9,17 @@ import numpy as np
 
 from corrteach.arrays import Flags, Floats
 from corrteach.design import FixedTerm
-from corrteach.models import null_simulation, wald
-from corrteach.models.null_simulation import NullDraws
+from corrteach.models.hypotheses import null_simulation, wald
+from corrteach.models.hypotheses.null_simulation import NullDraws
+from corrteach.models.hypotheses.replication import Replication, Support
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.methods import Firth
 from corrteach.models.parts.model import Model
-from corrteach.models.replication import Replication, Support
 
 # "wald" is the fit's own t, F or z. "means" is the test on groups' means, and "deviance" the F-test of a GLM
 # with a dispersion. "units" is a Wald test on the design's df, for a model too large to simulate.
 Kind = Literal["wald", "lrt", "deviance", "means", "units", "simulation"]
+SMALL_SAMPLE = ("means", "units", "simulation")  # those that differ from what R would give
 ENOUGH_FOR_SATTERTHWAITE = 10  # degrees of freedom
 PRINT_SECONDS = 1.2  # as judged from the model's size
 
@@ -42,6 +43,7 @@ class Tests:
         self.model, self.y, self.estimates = model, y, estimates
         self.replication = Replication(model, estimates)
         self.terms = [term for term in model.design.terms if term.variables] or list(model.design.terms)
+        self.critical_values: dict[tuple[Support, float], Floats] = {}  # see `contrast_limits`
         self._likelihoods: dict[frozenset[str], Floats] = {}
 
     @property
@@ -53,6 +55,11 @@ class Tests:
     def trusts_ratio(self) -> bool:
         """plog does not maximise the likelihood that it reports, and its ratio errs even when simulated."""
         return self.has_likelihood and not (self.model.method.is_penalised and self.model.residual.correlated)
+
+    @property
+    def by_satterthwaite(self) -> bool:
+        """Whether the fit has small-sample df that allow for all of its estimates, without bias."""
+        return "wobble" in self.estimates.matrices and self.model.is_reml and not self.estimates.theta
 
     @property
     def ran_off(self) -> Flags:
@@ -80,11 +87,10 @@ class Tests:
                 return "wald"
             if support.by_means:
                 return "means"
-            by_satterthwaite = "wobble" in estimates.matrices and model.is_reml and not estimates.theta
             # More are asked for if simulation is cheap, since uneven blocks can take half of them.
             enough = ENOUGH_FOR_SATTERTHWAITE + 5 * null_simulation.is_affordable(model, estimates)
             is_enough = not support.related and support.df >= enough
-            if by_satterthwaite and (support.group is None or is_enough):
+            if self.by_satterthwaite and (support.group is None or is_enough):
                 return "wald"
             if support.is_plenty and self._rests_on_relatives(support):
                 return "units"
@@ -142,7 +148,7 @@ class Tests:
             for kind in methods.values()
             if kind != "wald"
         )
-        if not ({"means", "units", "simulation"} & set(methods.values()) or self.ran_off[0]):
+        if not (set(SMALL_SAMPLE) & set(methods.values()) or self.ran_off[0]):
             return {}
         if (
             "units" in methods.values()
@@ -165,7 +171,7 @@ class Tests:
             is_unbiased = self.model.is_reml or self.model.no_likelihood or support.group is None
             shrinkage = 1 if is_unbiased else support.units / max(support.df, 1)
             if self._rests_on_relatives(support):
-                df = np.fmax(wald.own_reference(self._by_satterthwaite, contrasts)[0], 2)
+                df = np.fmax(wald.own_reference(self._with_satterthwaite, contrasts)[0], 2)
             return np.minimum(df, support.df), scale * shrinkage
         return df, scale
 
@@ -279,7 +285,7 @@ class Tests:
         return self.model.is_gaussian and support.related and support.group is not None and not is_counted
 
     @cached_property
-    def _by_satterthwaite(self) -> Estimates:
+    def _with_satterthwaite(self) -> Estimates:
         method = replace(self.model.method.by_reml(), ddf="satterthwaite")  # type: ignore[type-var]
         found = replace(self.model, method=method).estimate(self.y, matrices=True)
         return replace(found, matrices=found.matrices | {"covariance": found.matrices["plain"]})

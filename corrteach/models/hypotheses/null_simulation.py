@@ -14,7 +14,7 @@ from corrteach.solvers.covariance.correlated import CorrelatedRows
 from corrteach.solvers.parameters import Truth
 from corrteach.solvers.residuals.correlated import Correlated
 from corrteach.solvers.residuals.fields import Map
-from corrteach.surroundings import is_embedded, progress
+from corrteach.surroundings import progress
 
 DRAWS = 1000  # at least this many stand behind a P-value near 0.05
 MOST_ROWS, MOST_SECONDS = 1000, 0.01  # the largest model that is simulated unasked, and its cost for a refit
@@ -116,7 +116,7 @@ def simulate(
     at_once = 1 if model.sets > 1 else max(1, int(min(1 / seconds, DRAWS)) // sets)
     parts: list[Floats] = []
     may_stop = sets == 1 and observed is not None
-    with progress(each * sets, "simulated data sets", shown=not is_embedded()) as advance:
+    with progress(each * sets, "simulated data sets") as advance:
         for count in _rounds(each, at_once, early=may_stop):
             truth = null if sets == 1 else null.take(np.tile(np.arange(sets), count))
             parts.append(_drawn(model, rng, count * sets, truth, statistic).reshape(count, sets).T)
