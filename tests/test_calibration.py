@@ -78,6 +78,7 @@ def test_any_family_can_be_planned(response, family):
         ({"groups": {"tnak": 12}}, "tank"),
         ({"term": "food"}, "fed"),
         ({"variances": {"1|tank": -1}}, "0 or more"),
+        ({"variances": pd.Series({"residual": 0})}, "above zero"),
         ({"params": {"fed": [1, 2]}}, "one number"),
         ({"effects": "large"}, "effects="),
         ({"tanks": 3}, "groups="),
@@ -102,6 +103,14 @@ def test_series_are_copied_with_their_groups_but_places_and_relatives_are_not():
     ]:
         with pytest.raises(ct.InputError, match=words):
             resized(ct.lmm(f"y ~ {formula}", d.assign(fish=d.fish + 1), **options), {"tank": 4}, None)
+
+
+def test_a_variance_at_zero_is_mentioned_unless_it_was_stated():
+    flat = ct.lmm("y ~ fed + (1|tank)", PLAN.assign(y=PLAN.groupby("tank").cumcount()))
+    for variances, is_mentioned in (({"residual": 2}, True), ({"1|tank": 0}, False), (flat.variances, False)):
+        study = ct.calibrate(flat, variances=variances, effects=[1], n=100)
+        assert ("taken to be zero" in str(study)) == is_mentioned
+        assert study.coverage["intervals"]["1|tank"] > 0.9
 
 
 def test_shares_with_zeros_can_be_planned():

@@ -48,7 +48,7 @@ def forest(
         ax.legend(loc="lower right")
         gap = 0
     else:
-        mean, (lower, upper) = fit.params.iloc[0], fit.conf_int(level=level).iloc[0]
+        mean, _, lower, upper = fit.predict(random=False, interval="confidence", level=level).iloc[0]
         wide = fit.predict(random=False, interval="prediction", level=level).iloc[0]
         ax.hlines(-gap, wide["lower"], wide["upper"], color=pooled, linewidth=1.5)
         ax.fill([lower, mean, upper, mean], gap * np.array([-1, -0.65, -1, -1.35]), color=pooled, zorder=3)

@@ -86,3 +86,63 @@ def test_a_meta_analysis_has_limits_for_i2():
     found = ct.intervals(fit).loc["I2"]
     assert 0 <= found.lower < found.estimate < found.upper < 1
     assert found.estimate == pytest.approx(fit.i2["total"])
+
+
+@pytest.mark.parametrize("name", ["glmm, nbinom2, 6 groups of 8", "meta, 24 effects in 6 studies"])
+def test_means_on_few_groups_cover(name):
+    def covers(fit):
+        mean, band = (
+            ct.means(fit, "x", scale="link"),
+            fit.predict({"x": [0, 1]}, scale="link", interval="confidence"),
+        )
+        np.testing.assert_allclose(mean[["lower", "upper"]], band[["lower", "upper"]])
+        return (mean.lower <= levels.MEANS[name]) & (levels.MEANS[name] <= mean.upper)
+
+    assert 0.915 < np.mean([covers(fit) for fit in levels.fits(name, 120)]) < 0.99
+
+
+def test_a_band_among_relatives_is_as_wide_as_the_simulated_limits():
+    fit = first("pgls, λ, 25 species")
+    band = fit.predict({"x": [0]}, interval="confidence").iloc[0]
+    width, wald = (
+        np.ptp(one.loc["Intercept", ["lower", "upper"]]) for one in (ct.intervals(fit), fit.conf_int())
+    )
+    assert band.upper - band.lower == pytest.approx(width, rel=0.01) and width > 1.1 * wald
+
+
+def test_a_meta_analysis_predicts_with_t_on_two_fewer_df_than_studies():
+    fit = ct.meta("y ~ 1", {"y": [0.1, 0.9, -0.7, 0.4, 1.5], "v": [0.01] * 5}, vi="v")
+    band, t = fit.predict(interval="prediction").iloc[0], stats.t.ppf(0.975, [4, 3])
+    reach = np.hypot(t[0] * fit.bse.iloc[0], t[1] * fit.variances.iloc[0] ** 0.5)
+    assert band.upper - band.estimate == pytest.approx(reach, rel=1e-4)
+
+
+def test_means_within_a_few_blocks_say_that_their_limits_are_narrow():
+    fish = ct.datasets.sticklebacks(seed=5).query("Treatment != 'Uninfected'")
+    fit = ct.glmm("Diplo_intensity ~ Treatment + (1|Fish_family)", fish, "nbinom2")
+    means = ct.means(fit, "Treatment")
+    np.testing.assert_allclose(means["lower"], [3.821, 7.763, 3.451], 1e-3)
+    band = fit.predict({"Treatment": means.index}, random=False, interval="confidence")
+    assert "too narrow" in str(means) and (band["lower"].to_numpy() < 0.95 * means["lower"]).all()
+
+
+def test_a_small_p_of_a_slope_is_near_that_of_anova():
+    rng, g = np.random.default_rng(1), levels.groups([10] * 6)
+    y = rng.poisson(np.exp(1 + 1.5 * (g % 2) + levels.effects(rng, g, 0.4)))
+    fit = ct.glmm("y ~ x + (1|g)", {"g": g, "x": g % 2, "y": y}, "poisson")
+    pvalue = ct.anova(fit).pvalue["x"]
+    assert pvalue < 0.02 and 0.4 < ct.slopes(fit, "x").pvalue.iloc[0] / pvalue < 2.5
+
+
+def test_hundreds_of_comparisons_within_blocks_do_not_rest_on_the_blocks():
+    rng, (block, kind) = np.random.default_rng(1), np.divmod(np.arange(100), 25)
+    d = {"block": block, "kind": kind.astype(str), "y": levels.effects(rng, block) + rng.normal(size=100)}
+    np.testing.assert_allclose(ct.contrasts(ct.lmm("y ~ C(kind) + (1|block)", d), "kind")["df"], 72, 1e-3)
+
+
+def test_the_limits_of_a_switching_rate_cover():
+    fit = first("plog, 40 species")
+    truth = 0.5  # about two switches from the root to a tip
+    fits = fit.refit(fit.simulate(150, params={"Intercept": 0, "x": 0.5}, theta={"alpha": truth}, seed=3))
+    found = ct.intervals(fits)
+    assert np.mean((found["lower"]["alpha"] <= truth) & (truth <= found["upper"]["alpha"])) > 0.915

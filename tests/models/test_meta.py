@@ -143,7 +143,9 @@ def test_agrees_with_metafor_on_published_data():
     np.testing.assert_allclose(fit.variances, [0.138735, 0, 0.057215, 0.009256], atol=1e-5)
     np.testing.assert_allclose([fit.llf, fit.qe, fit.qm], [-86.48657, 1823.4239, 1.49861], rtol=1e-5)
     band = fit.predict(random=False, interval="prediction").iloc[0]
-    np.testing.assert_allclose(band[["lower", "upper"]], [-1.078852, 0.766107], atol=1e-5)
+    by_z = band["estimate"] + np.array([-1.959964, 1.959964]) * band["se"]  # as metafor has it
+    np.testing.assert_allclose(by_z, [-1.078852, 0.766107], atol=1e-5)
+    np.testing.assert_allclose(np.tanh(band[["lower", "upper"]]), [-0.80, 0.66], atol=0.005)
     moderated = ct.meta(f"z ~ environment + amniotes + {terms}", d, vi="v", cov=cov, reml=False)
     np.testing.assert_allclose([moderated.llf, moderated.qm], [-85.23169, 0.135034], rtol=1e-5)
     assert (moderated.qm_df, moderated.qe_df) == (2, 167)
