@@ -16,7 +16,7 @@ from corrteach.inference.profiles import ROUNDS, profile_limits, surface_of
 from corrteach.inference.simulated import parameters
 from corrteach.inference.tables import Table
 from corrteach.models.hypotheses import null_simulation
-from corrteach.models.hypotheses.contrast_limits import contrast_limits
+from corrteach.models.hypotheses.contrast_limits import contrast_limits, method_for_means
 from corrteach.models.hypotheses.term_tests import Tests
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.methods import Firth
@@ -28,7 +28,7 @@ from corrteach.notebook import progress
 Named = Mapping[str, Floats]
 Function = Callable[[Named], Any]
 MOST_SECONDS = 0.03  # for one refit for each coefficient
-MOST_SIMULATED = 6  # coefficients of a slow model that has no groups to count df from
+MOST_SIMULATED = 6  # coefficients of a slow model for which nothing short of simulation improves on Wald
 SOURCES = {
     "means": "t on the means of the {}",
     "units": 't on the df that the {} give, which is approximate (test="simulation" is surer)',
@@ -101,18 +101,16 @@ def limits(
 
 def _coefficients(tests: Tests, level: float, simulates: bool) -> Limits:
     model, estimates = tests.model, tests.estimates
-    params, sources = estimates.params, dict.fromkeys(model.design.columns, "")
+    params, sources = estimates.params, {}
     lower, upper = model.limits(lambda: tests.y, estimates, level)
-    is_slow = len(sources) * null_simulation.refit_seconds(model, estimates) > MOST_SECONDS
-    for j, name in reversed(list(enumerate(sources))):  # the intercept borrows a simulation, and lends none
+    is_slow = len(params.T) * null_simulation.refit_seconds(model, estimates) > MOST_SECONDS
+    for j, name in enumerate(model.design.columns):
         contrast = np.eye(1, params.shape[1], j)
         support = tests.replication.support(contrast)
-        method = tests.method(support)
-        if (
-            method == "simulation"
-            and is_slow
-            and (support.group is not None or len(sources) > MOST_SIMULATED)
-        ):
+        is_baseline = name == "Intercept" and len(params.T) > 1
+        method = method_for_means(tests, support) if is_baseline else tests.method(support)
+        has_own_df = support.units < len(model.design.y)
+        if method == "simulation" and is_slow and (has_own_df or len(params.T) > MOST_SIMULATED):
             method = tests.approximation(support)
         method = "simulation" if simulates else method
         sources[name] = SOURCES.get(method, _own_limits(tests)).format(tests.units(support))

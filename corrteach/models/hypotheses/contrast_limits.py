@@ -44,7 +44,7 @@ def honest_errors(
         for j in live.tolist():
             members.setdefault(replication.support(rows[j, None]), []).append(j)
     for support, own in members.items():
-        method = tests.method(support) if tested else _method_for_means(tests, support)
+        method = tests.method(support) if tested else method_for_means(tests, support)
         if method not in SMALL_SAMPLE or (tests.ran_off[0] and support.group is None):
             continue
         if support.df < 1:
@@ -72,7 +72,7 @@ def _rows_judged(tests: Tests, method: Kind, tested: bool) -> int:
     return 6 if tested else int(np.clip(SECONDS_FOR_MEANS / seconds, 1, 3))
 
 
-def _method_for_means(tests: Tests, support: Support) -> Kind:
+def method_for_means(tests: Tests, support: Support) -> Kind:
     """Among groups, t on their df covers 92% or more without simulation, and so does Satterthwaite's."""
     method = tests.method(support)
     if support.group is None or method not in ("simulation", "units"):
