@@ -23,7 +23,7 @@ from corrteach.models.parts.methods import Firth
 from corrteach.models.parts.model import Model
 from corrteach.models.pooling import Pooled
 from corrteach.models.results import Fit, Refits
-from corrteach.notebook import progress
+from corrteach.surroundings import progress
 
 Named = Mapping[str, Floats]
 Function = Callable[[Named], Any]

@@ -10,13 +10,13 @@ from corrteach.arrays import Floats, Ints
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.methods import LeastSquares, NormalLikelihood, TwoStateLikelihood
 from corrteach.models.parts.model import Model
-from corrteach.notebook import Advance
 from corrteach.solvers.fixed_effects import Predictors
 from corrteach.solvers.likelihood.two_state import RATE, TwoState
 from corrteach.solvers.linalg import dot, inverse_root, invert, take, times
 from corrteach.solvers.parameters import Truth
 from corrteach.solvers.search.differences import by_differences, central
 from corrteach.solvers.search.optimise import minimise
+from corrteach.surroundings import Advance
 
 # Of coordinates (n, K) and the data set of each: values (n, quantities).
 Quantities = Callable[[Floats, Ints], Floats]
