@@ -120,7 +120,10 @@ def _coefficients(tests: Tests, level: float, simulates: bool) -> Limits:
             sources[name] = f"unbounded, as the {tests.units(support)} leave none to spare"
             lower[:, j], upper[:, j] = -np.inf, np.inf
         elif method in SOURCES:
-            lower[:, j], upper[:, j] = contrast_limits(tests, contrast[0], support, method, level)
+            low, high = contrast_limits(tests, contrast[0], support, method, level)
+            if is_baseline:  # like any mean's, its interval is never narrower than Wald's
+                low, high = np.minimum(low, lower[:, j]), np.maximum(high, upper[:, j])
+            lower[:, j], upper[:, j] = low, high
     return Limits(sources, params, lower, upper)
 
 

@@ -36,6 +36,7 @@ def honest_errors(
     live, replication = np.flatnonzero((se > 0) & rows.any(1)), tests.replication
     if not (live.size and tests.estimates.converged[0]):
         return se, df, []
+    wald_reach = se * special.stdtrit(df, (1 + NEAR) / 2)
     se, df, notes = se.copy(), df.copy(), []
     members: dict[Support, list[int]] = {}
     if len(live) > MOST_JUDGED:
@@ -58,6 +59,8 @@ def honest_errors(
         factors, dfs = np.transpose([_as_t(tests, row, support, method, tested) for row in distinct])
         se[own] *= factors.max() if is_sampled else factors[places]
         df[own] = dfs.min() if is_sampled else dfs[places]
+        if not tested:  # a few uneven groups can agree by chance, and give too narrow an interval
+            se[own] = np.maximum(se[own], wald_reach[own] / special.stdtrit(df[own], (1 + NEAR) / 2))
         how = "come from a simulated test" if method == "simulation" else "allow for that"
         which = "These" if len(own) == len(live) else "Some of these"
         notes.append(f"{which} rest on only {tests.units(support)}, so their se and df {how}.")
