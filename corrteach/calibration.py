@@ -14,12 +14,13 @@ from corrteach.arrays import Floats, Seed
 from corrteach.design import FixedTerm
 from corrteach.errors import InputError
 from corrteach.inference import planning, runner
-from corrteach.inference.intervals import limits, quantities
+from corrteach.inference.intervals import limits
 from corrteach.inference.studies import power
 from corrteach.inference.tables import check_fit, health
 from corrteach.models.hypotheses import null_simulation, wald
 from corrteach.models.hypotheses.term_tests import Tests
 from corrteach.models.results import Fit, Overrides
+from corrteach.models.shares import quantities
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -129,7 +130,7 @@ class Study:
         truth = self.truth.estimates
         named = truth.variances | truth.correlations | truth.theta
         with np.errstate(all="ignore"):
-            values = np.hstack([truth.params[0], *quantities(self.model, named, truth.extras, {}).values()])
+            values = np.hstack([truth.params[0], *quantities(self.model, named, truth.extras).values()])
 
         def covered(rng: np.random.Generator, size: int) -> pd.DataFrame:
             tests = self.tests(rng, size, truth.params[0])

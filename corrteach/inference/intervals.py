@@ -1,32 +1,28 @@
 """The intervals to report: for coefficients, variances and other parameters, and for shares of variance."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from corrteach.arguments import checked_level, choose
-from corrteach.arrays import Floats, Ints
+from corrteach.arrays import Floats
 from corrteach.errors import InputError
 from corrteach.inference.anova import tests_of
-from corrteach.inference.profiles import ROUNDS, profile_limits, surface_of
 from corrteach.inference.simulated import parameters
 from corrteach.inference.tables import Table
 from corrteach.models.hypotheses import null_simulation
 from corrteach.models.hypotheses.contrast_limits import contrast_limits, method_for_means
 from corrteach.models.hypotheses.term_tests import Tests
-from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.methods import Firth
-from corrteach.models.parts.model import Model
 from corrteach.models.pooling import Pooled
+from corrteach.models.profiles import profile_limits
 from corrteach.models.results import Fit, Refits
-from corrteach.surroundings import progress
+from corrteach.models.shares import Function, quantities
 
-Named = Mapping[str, Floats]
-Function = Callable[[Named], Any]
 MOST_SECONDS = 0.03  # for one refit for each coefficient
 MOST_SIMULATED = 6  # coefficients of a slow model for which nothing short of simulation improves on Wald
 SOURCES = {
@@ -135,56 +131,16 @@ def _own_limits(tests: Tests) -> str:
     return "estimate ± t × SE" + f", with {tests.model.method.tests}'s df" * bool(tests.model.method.tests)
 
 
-def quantities(
-    model: Model, named: Named, extras: Named, functions: Mapping[str, Function]
-) -> dict[str, Floats]:
-    """The parameters, the shares of variance that they give, and the user's functions of them."""
-    found, terms = dict(named), model.design.random
-    if (
-        model.is_gaussian
-        and "dispersion" not in model.design.submodels
-        and all(term.names == ("1",) for term in terms)
-    ):
-        parts = model.at().random.per_row({key: named[key] for key in named if key.startswith("1|")})
-        total = sum(parts.values()) + named.get("residual", 0)
-        if len(parts) + ("residual" in named) > 1:
-            found |= {f"share of {key}": part / total for key, part in parts.items()}
-        if "typical" in extras and named:
-            found["I2"] = total / (total + extras["typical"])
-    for name, function in functions.items():
-        try:
-            found[name] = np.asarray(function(dict(found)), float).reshape(len(next(iter(named.values()))))
-        except (KeyError, TypeError, ValueError, StopIteration) as error:
-            raise InputError(
-                f'{name}= must be a function such as lambda p: p["1|g"] / 2, of these parameters: '
-                f"{', '.join(found) or 'none'}. It gave {error!r}."
-            ) from None
-    return found
-
-
 def _others(tests: Tests, level: float, functions: Mapping[str, Function]) -> Limits:
     model, estimates = tests.model, tests.estimates
     own = estimates.variances | estimates.correlations | estimates.theta
+    wanted = partial(quantities, model, **functions)
     with np.errstate(all="ignore"):
-        estimate = quantities(model, own, estimates.extras, functions)
+        estimate = wanted(own, estimates.extras)
     if not estimate:
         return Limits({}, *np.empty((3, len(tests.y), 0)))
 
-    def profiled(sets: slice, some: Estimates) -> Floats:
-        likelihood = surface_of(model, tests.y[sets], some, sets)
-
-        def at(x: Floats, live: Ints) -> Floats:
-            named = likelihood.named(x, live)
-            named = {key: named.get(key, value[sets][live]) for key, value in own.items()}
-            extras = {key: values[live] for key, values in some.extras.items()}
-            return np.column_stack(list(quantities(model, named, extras, functions).values()))
-
-        return profile_limits(likelihood, at, special.chdtri(1, 1 - level), advance)
-
-    size = max(1, model.batch_size // (10 * len(estimate) * len(own)))
-    batches = [slice(start, start + size) for start in range(0, len(tests.y), size)]
-    with np.errstate(all="ignore"), progress(ROUNDS * len(batches), "steps of the profiles") as advance:
-        lower, upper = np.concatenate([profiled(sets, estimates.take(sets)) for sets in batches], 1)
+    lower, upper = profile_limits(model.by_reml(), tests.y, estimates, level, wanted)
     # A coefficient keeps its name if, say, a predictor is called "alpha".
     labels = [
         *list(parameters(Refits(model, estimates, None)))[len(model.design.columns) :],
@@ -192,7 +148,7 @@ def _others(tests: Tests, level: float, functions: Mapping[str, Function]) -> Li
     ]
     values = np.column_stack(list(estimate.values()))
     sources = dict.fromkeys(labels, "profile of the restricted likelihood")
-    return Limits(sources, values, np.minimum(lower, values), np.maximum(upper, values))
+    return Limits(sources, values, lower, upper)
 
 
 def _pooled(each: Limits, by_rubin: Floats, level: float) -> Limits:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache, partial, wraps
+from functools import cached_property, lru_cache, wraps
 from typing import Any, Self, cast
 
 import numpy as np
@@ -210,10 +210,9 @@ class Results(printing.Printed):
         """
         variances = self._shared_out("h²")
         chosen = shares.chosen_variance(self.model, self.estimates, term)
-        reach = special.ndtri((1 + checked_level(level)) / 2)
-        limits = np.concatenate(self._in_batches(partial(shares.limits, self.model, chosen, reach)))
+        limits = shares.limits(self.model, self.responses, self.estimates, chosen, checked_level(level))
         with np.errstate(invalid="ignore"):
-            estimate = variances[:, chosen] / variances.sum(1)
+            estimate = variances[:, list(self.estimates.variances).index(chosen)] / variances.sum(1)
         return self._labelled(np.c_[estimate, limits], ["estimate", "lower", "upper"])
 
     def refit(

@@ -1,15 +1,18 @@
 """One variance as a share of them all: heritability, repeatability and I²."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from corrteach.arguments import choose
-from corrteach.arrays import Floats, Ints
+from corrteach.arrays import Floats
 from corrteach.errors import InputError
 from corrteach.models.parts.estimates import Estimates
-from corrteach.models.parts.methods import NormalLikelihood
 from corrteach.models.parts.model import Model
-from corrteach.solvers.parameters import SD
-from corrteach.solvers.search.profile import share_limits
+from corrteach.models.profiles import Named, profile_limits
+
+Function = Callable[[Named], Any]
 
 
 def check_one_total(model: Model, what: str) -> None:
@@ -29,8 +32,8 @@ def check_one_total(model: Model, what: str) -> None:
         )
 
 
-def chosen_variance(model: Model, estimates: Estimates, term: str | None) -> int:
-    """The place of `term` among the variances; by default, that of the one term whose levels are related."""
+def chosen_variance(model: Model, estimates: Estimates, term: str | None) -> str:
+    """`term`, checked; by default, the one term whose levels are related."""
     keys = list(estimates.variances)
     if term is None:
         related = [key for key, of_term in zip(keys, model.random.relatives, strict=False) if any(of_term)]
@@ -40,24 +43,42 @@ def chosen_variance(model: Model, estimates: Estimates, term: str | None) -> int
                 f"To take the share of a variance, name it: {', '.join(map(repr, keys)) or 'none'}."
             )
         term = related[0]
-    chosen = keys.index(choose("term", term, keys))
+    chosen = choose("term", term, keys)
     if len(keys) < 2:
         raise InputError(f"{term} is the only variance estimated, so its share is 1. Add a residual.")
     return chosen
 
 
-def limits(model: Model, chosen: int, reach: float, y: Floats, estimates: Estimates, sets: slice) -> Floats:
+def limits(model: Model, y: Floats, estimates: Estimates, chosen: str, level: float) -> Floats:
     """Profile likelihood limits (sets, 2) for the share of the `chosen` variance."""
-    if model.random.trees or (model.random.rates and not model.method.estimates_decay):
-        each = model.settled(y, estimates, sets)
-        return np.concatenate([limits(one, chosen, reach, *batch) for one, batch in each])
-    likelihood = NormalLikelihood(model.is_reml, "z").likelihood(model, y, sets)
-    theta, is_sd, deviance = estimates.extras["theta"], likelihood.parameters.is_sd, likelihood.deviance
-    if model.residual.scaled:  # the residual gets a coordinate too, and only the ratios to it matter
 
-        def deviance(theta: Floats, sets: Ints) -> Floats:
-            ratios = SD.coordinate(SD.value(theta[..., :-1]) / SD.value(theta[..., -1:]))
-            return likelihood.deviance(np.where(is_sd[:-1], ratios, theta[..., :-1]), sets)
+    def share(named: Named, _: Named) -> Named:
+        parts = model.at().random.per_row({key: named[key] for key in estimates.variances})
+        return {chosen: parts[chosen] / sum(parts.values())}
 
-        theta, is_sd = np.c_[theta, SD.coordinate(np.ones(len(y)))], np.r_[is_sd, True]
-    return share_limits(deviance, theta, is_sd, np.flatnonzero(is_sd)[chosen], reach)
+    return profile_limits(model, y, estimates, level, share)[..., 0].T
+
+
+def quantities(model: Model, named: Named, extras: Named, /, **functions: Function) -> dict[str, Floats]:
+    """The parameters, the shares of variance that they give, and the user's functions of them."""
+    found, terms = dict(named), model.design.random
+    if (
+        model.is_gaussian
+        and "dispersion" not in model.design.submodels
+        and all(term.names == ("1",) for term in terms)
+    ):
+        parts = model.at().random.per_row({key: named[key] for key in named if key.startswith("1|")})
+        total = sum(parts.values()) + named.get("residual", 0)
+        if len(parts) + ("residual" in named) > 1:
+            found |= {f"share of {key}": part / total for key, part in parts.items()}
+        if "typical" in extras and named:
+            found["I2"] = total / (total + extras["typical"])
+    for name, function in functions.items():
+        try:
+            found[name] = np.asarray(function(dict(found)), float).reshape(len(next(iter(named.values()))))
+        except (KeyError, TypeError, ValueError, StopIteration) as error:
+            raise InputError(
+                f'{name}= must be a function such as lambda p: p["1|g"] / 2, of these parameters: '
+                f"{', '.join(found) or 'none'}. It gave {error!r}."
+            ) from None
+    return found

@@ -4,10 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from corrteach.arrays import Flags, Floats, Ints
-from corrteach.solvers.parameters import SD
-from corrteach.solvers.search.differences import Values, by_differences
-from corrteach.solvers.search.optimise import minimise
+from corrteach.arrays import Floats, Ints
 
 # profile(values, sets) has a row for each pair: the log-likelihood, and then the coefficients.
 Profile = Callable[[Floats, Ints], Floats]
@@ -91,40 +88,3 @@ def crossing(
         if not (live := live[np.abs(height) > tolerance]).size:
             break
     return new
-
-
-def share_limits(deviance: Values, theta: Floats, is_sd: Flags, chosen: int, reach: float) -> Floats:
-    """One variance's shares of the total (sets, 2), either side of θ, where the deviance has risen by reach².
-
-    With the share held at h, the other coordinates give variances sₖ. The model has (1 − h)·sₖ for those
-    terms and h·Σsₖ for the chosen one, which is well defined from h = 0 to h = 1.
-    """
-    free, every = np.arange(theta.shape[1]) != chosen, np.arange(len(theta))
-    others, variances = is_sd[free], SD.variance(theta) * is_sd
-    total = variances.sum(1)
-    estimate = np.where(total > 0, variances[:, chosen] / total, 0.5)  # with no variance, any share fits
-    best = deviance(theta[:, None], every)[:, 0]
-    # Start a little inside the boundary, where a variance of zero can tell which way to move.
-    rest = variances[:, free][:, others] + 1e-3 * (total[:, None] + 0.1)
-    start = theta[:, free]
-    start[:, others] = SD.coordinate(np.sqrt(rest / rest.sum(1, keepdims=True) * (total[:, None] + 1e-2)))
-
-    def excess(share: Floats, sets: Ints) -> Floats:
-        def values(points: Floats, live: Ints) -> Floats:
-            held, parts = share[live, None], SD.variance(points[..., others])
-            points[..., others] = SD.coordinate(np.sqrt((1 - held[..., None]) * parts))
-            full = np.empty((*points.shape[:2], len(free)))
-            full[..., free], full[..., chosen] = points, SD.coordinate(np.sqrt(held * parts.sum(-1)))
-            return deviance(full, sets[live])
-
-        rise = minimise(by_differences(values, len(others)), start[sets], tolerance=1e-5).value - best[sets]
-        # The root of the rise is close to a straight line. A share that cannot be fitted at all is far out.
-        return np.sqrt(np.clip(np.nan_to_num(rise, nan=np.inf), 0, 9 * reach**2)) - reach
-
-    sets, limits = np.repeat(every, 2), np.tile([0.0, 1.0], len(theta))
-    at_limits = excess(limits, sets)
-    if (inside := np.flatnonzero((at_limits > 0) & np.isfinite(best[sets]))).size:
-        ends = np.stack([estimate[sets[inside]], limits[inside]])
-        heights = np.stack([np.full(len(inside), -reach), at_limits[inside]])
-        limits[inside] = crossing(lambda share, live: excess(share, sets[inside[live]]), ends, heights, 1e-4)
-    return np.where(np.isfinite(best)[:, None], limits.reshape(-1, 2), np.nan)

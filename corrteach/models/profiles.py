@@ -1,10 +1,11 @@
 """Profile likelihood limits: the least and most that a quantity can be within a rise in the deviance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+from scipy import special
 
 from corrteach.arrays import Floats, Ints
 from corrteach.models.parts.estimates import Estimates
@@ -16,10 +17,11 @@ from corrteach.solvers.linalg import dot, inverse_root, invert, take, times
 from corrteach.solvers.parameters import Truth
 from corrteach.solvers.search.differences import by_differences, central
 from corrteach.solvers.search.optimise import minimise
-from corrteach.surroundings import Advance
+from corrteach.surroundings import Advance, progress
 
 # Of coordinates (n, K) and the data set of each: values (n, quantities).
 Quantities = Callable[[Floats, Ints], Floats]
+Named = Mapping[str, Floats]
 FARTHEST = 12.0  # in the solvers' coordinates, which are logarithms far out: a factor of 10¹⁰ in a variance
 CLOSE = 0.01  # to the cutoff
 ROUNDS = 8  # of the search for the limits, each of which is a step of progress
@@ -27,7 +29,7 @@ ROUNDS = 8  # of the search for the limits, each of which is a step of progress
 
 @dataclass(frozen=True)
 class Surface:
-    """The restricted deviance of a batch, as a function of all parameters but the coefficients.
+    """The deviance of a batch, as a function of all parameters but the coefficients.
 
     `deviance(x, sets)` takes coordinates (sets, points, K), which have no bounds, and `named(x, sets)` turns
     (sets, K) into variances, correlations and other parameters. The search for the lowest point begins at
@@ -39,7 +41,35 @@ class Surface:
     named: Callable[[Floats, Ints], dict[str, Floats]]
 
 
-def profile_limits(surface: Surface, quantities: Quantities, cutoff: float, advance: Advance) -> Floats:
+def profile_limits(
+    model: Model, y: Floats, estimates: Estimates, level: float, wanted: Callable[[Named, Named], Named]
+) -> Floats:
+    """Lower and upper limits (2, sets, quantities) of what is `wanted` of the parameters and the extras."""
+    own = estimates.variances | estimates.correlations | estimates.theta
+
+    def of_batch(sets: slice) -> Floats:
+        some = estimates.take(sets)
+        surface = _surface_of(model, y[sets], some, sets)
+
+        def at(x: Floats, live: Ints) -> Floats:
+            named = surface.named(x, live)
+            named = {key: named.get(key, value[sets][live]) for key, value in own.items()}
+            extras = {key: values[live] for key, values in some.extras.items()}
+            return np.column_stack(list(wanted(named, extras).values()))
+
+        return _limits(surface, at, special.chdtri(1, 1 - level), advance)
+
+    with np.errstate(all="ignore"):
+        estimate = np.column_stack(list(wanted(own, estimates.extras).values()))
+        size = max(1, model.batch_size // (10 * estimate.shape[1] * len(own)))
+        batches = [slice(start, start + size) for start in range(0, len(y), size)]
+        with progress(ROUNDS * len(batches), "steps of the profiles") as advance:
+            lower, upper = np.concatenate([of_batch(sets) for sets in batches], 1)
+    estimate = np.where(np.isnan(estimate), lower, estimate)  # as a share of no variance is
+    return np.stack([np.minimum(lower, estimate), np.maximum(upper, estimate)])
+
+
+def _limits(surface: Surface, quantities: Quantities, cutoff: float, advance: Advance) -> Floats:
     """Lower and upper limits (2, sets, quantities).
 
     Rays from the lowest point find the edge of the region, and each limit starts from the best of them. It
@@ -116,9 +146,9 @@ def _edge(surface: Surface, centre: Floats, hessian: Floats, highest: Floats) ->
     return centre[:, None] + inside[..., None] * ways
 
 
-def surface_of(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
+def _surface_of(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
     if model.random.trees:
-        return surface_of(model.of_set(sets.start), y, estimates, slice(0, 1))
+        return _surface_of(model.of_set(sets.start), y, estimates, slice(0, 1))
     if isinstance(model.method, TwoStateLikelihood):
         return _two_state(model, y, estimates, sets)
     if isinstance(model.method, LeastSquares) or model.family.quasi:
@@ -135,9 +165,8 @@ def surface_of(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Su
 
 
 def _gaussian(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
-    method = model.method.by_reml()
-    assert isinstance(method, NormalLikelihood)
-    likelihood = method.likelihood(model, y, sets)
+    assert isinstance(model.method, NormalLikelihood)
+    likelihood = model.method.likelihood(model, y, sets)
 
     def described(theta: Floats, scale: Floats, live: Ints) -> dict[str, Floats]:
         kinds = model.describe(likelihood.parameters.plain(theta), scale, live + sets.start)
@@ -222,7 +251,7 @@ def _fading(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surfa
     @lru_cache(200)
     def at(coordinate: float) -> Surface:
         rate = Truth(np.empty(0), theta={decay.name: decay.value(np.array([coordinate]))})
-        return surface_of(model.at(rate), y, estimates, sets)
+        return _surface_of(model.at(rate), y, estimates, sets)
 
     def deviance(x: Floats, live: Ints) -> Floats:
         values = np.full(x.shape[:2], np.nan)
