@@ -82,15 +82,19 @@ def cholesky(matrices: Floats) -> Floats:
     try:
         return np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:  # one bad matrix fails the whole call
-        factors = matrices.reshape(-1, *matrices.shape[-2:]).copy()
-        for one in factors.mT:  # transposed, they are in LAPACK's order and need no copy
-            if lapack.dpotrf(one, overwrite_a=True)[1]:
-                one[...] = np.nan
-        return factors.reshape(matrices.shape)
+        return _cholesky_in_place(matrices.copy())
+
+
+def _cholesky_in_place(matrices: Floats) -> Floats:
+    factors = np.ascontiguousarray(matrices)
+    for one in factors.reshape(-1, *factors.shape[-2:]).mT:  # transposed, they are in LAPACK's order
+        if lapack.dpotrf(one, overwrite_a=True)[1]:
+            one[...] = np.nan
+    return factors
 
 
 def eliminate(matrices: Floats, count: int) -> tuple[Floats, Floats]:
-    """D − B′A⁻¹B and log|A| for [[A, B], [B′, D]], where A has `count` rows."""
+    """D − B′A⁻¹B and log|A| for [[A, B], [B′, D]], where A has `count` rows. Large matrices are spent."""
     if _many_and_small(matrices):
         rest = _stack_last(matrices)
         logdet = np.zeros(rest.shape[-1])
@@ -98,7 +102,7 @@ def eliminate(matrices: Floats, count: int) -> tuple[Floats, Floats]:
             logdet += np.log(rest[0, 0])
             rest = rest[1:, 1:] - rest[1:, :1] * (rest[0, 1:] / rest[0, 0])
         return _stack_first(rest, matrices), logdet.reshape(matrices.shape[:-2])
-    factor = cholesky(matrices)
+    factor = _cholesky_in_place(matrices) if matrices.shape[-1] >= LARGE else cholesky(matrices)
     trailing = factor[..., count:, count:]
     return trailing @ trailing.mT, 2 * np.log(diagonal(factor)[..., :count]).sum(-1)
 

@@ -9,7 +9,6 @@ n − p (REML), the deviance with β and σ² profiled out is
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,12 +16,13 @@ from corrteach.arrays import Flags, Floats, Ints
 from corrteach.solvers.covariance.protocol import Covariance
 from corrteach.solvers.fixed_effects import Predictors, least_squares
 from corrteach.solvers.linalg import cholesky, diagonal, dot, eliminate, inverse_root, invert, times
-from corrteach.solvers.parameters import Parameters
+from corrteach.solvers.parameters import SD, Parameters
 from corrteach.solvers.search.differences import NUDGE, central, forward
-from corrteach.solvers.search.multistart import minimise_values
+from corrteach.solvers.search.multistart import minimise_exactly, minimise_values
 from corrteach.solvers.search.optimise import Minimum
 
-STEP = 1e-5  # over which exact gradients are differenced
+PROBES = 8
+LEAST_START = 0.02  # of a variance, against the residual's
 
 
 @dataclass
@@ -83,7 +83,6 @@ class Likelihood:
         self.exact = covariance.is_costly and self.parameters is covariance.parameters
         if self.exact:
             self.covariance, self.columns = covariance, columns
-            self._last: tuple[Any, ...] = (np.empty(0),)
 
     def deviance(self, theta: Floats, sets: Ints) -> Floats:
         """−2 log-likelihood at θ (sets, points, K), up to a constant for REML."""
@@ -107,7 +106,6 @@ class Likelihood:
         # Exactly on a fold there is no slope to tell which way the deviance bends.
         theta = np.where(self.parameters.is_sd & (np.abs(theta) < 1e-6), 1e-6, theta)
         solution, gradient, solve, solved = self._gradient(theta, sets)
-        self._last = theta, solution, gradient
         (count, size), score = theta.shape, solved[:, -1]
         points = theta[:, None] + NUDGE * np.eye(size + 1, size, -1)
         repeated = self.covariance.take(sets.repeat(size + 1))
@@ -122,18 +120,28 @@ class Likelihood:
 
     def curvature(self, theta: Floats) -> tuple[Floats, Floats]:
         """At θ (sets, K), the slopes of the coefficients' covariance, and the Hessian of the deviance."""
-        if not self.exact:
-            stencil = central(theta.shape[1], precise=True)
-            around = self.solve(theta[:, None] + stencil.offsets)
-            return stencil.derivatives(around.covariance)[0], stencil.derivatives(around.deviance)[1]
-        if self._last[0].shape == theta.shape and np.abs(self._last[0] - theta).max() < 1e-4:
-            theta, *here = self._last  # as a rule, where the search of a single fit ended
-        else:
-            here = list(self._gradient(theta, self.sets))
-        others = [self._gradient(theta + move, self.sets)[:2] for move in STEP * np.eye(theta.shape[1])]
-        slopes = np.stack([solution.covariance - here[0].covariance for solution, _ in others], 1)
-        hessian = np.stack([gradient - here[1] for _, gradient in others], 1)
-        return slopes / STEP, (hessian + hessian.mT) / (2 * STEP)
+        stencil = central(theta.shape[1], precise=not self.exact)
+        around = self.solve(theta[:, None] + stencil.offsets)
+        return stencil.derivatives(around.covariance)[0], stencil.derivatives(around.deviance)[1]
+
+    def by_moments(self) -> Floats:
+        """θ (sets, K) from regressing the residuals' products rr′ on I and on each variance's G.
+
+        The sums tr(GⱼGₖ) are estimated from a few vectors of random signs (Hutchinson 1989).
+        """
+        (sets, _, rows), weights = self.columns.shape, self.covariance.weights
+        root = 1.0 if weights is None else np.sqrt(weights)[:, None]
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (1, PROBES, rows)).repeat(sets, 0)
+        vectors = np.hstack([self.columns[:, -1:] * root, signs / np.sqrt(PROBES)])
+        axes = np.eye(self.parameters.size)[self.parameters.is_sd]
+        units = SD.coordinate(axes)[:, None].repeat(sets, 1)
+        images = np.stack(
+            [vectors, *(root * self.covariance.prior(unit, root * vectors) for unit in units)], 1
+        )
+        probed = images[:, :, 1:].reshape(sets, len(axes) + 1, -1)
+        variances = times(invert(probed @ probed.mT)[0], times(images[:, :, 0], vectors[:, 0]))
+        ratios = variances[:, 1:] / np.fmax(variances[:, :1], LEAST_START * variances.max(1, keepdims=True))
+        return SD.coordinate(np.sqrt(np.fmax(ratios, LEAST_START))) @ axes
 
     def _gradient(
         self, theta: Floats, sets: Ints
@@ -167,10 +175,12 @@ class Likelihood:
     def maximise(self) -> GaussianFit:
         """Estimate θ, and the rest at that θ."""
         sets = len(self.sets)
-        if self.parameters.size:
-            found = minimise_values(
-                self.deviance, self.parameters, self.sets, self.derivatives if self.exact else None
+        if self.exact:
+            found = minimise_exactly(
+                self.derivatives, self.deviance, self.parameters, self.sets, self.by_moments()
             )
+        elif self.parameters.size:
+            found = minimise_values(self.deviance, self.parameters, self.sets)
         else:
             found = Minimum(np.empty((sets, 0)), np.zeros(sets), np.empty((sets, 0, 0)), np.ones(sets, bool))
         on_edge = found.settle(self.parameters.edges(found.x))

@@ -18,7 +18,7 @@ from corrteach.arrays import Flags, Floats, Ints
 from corrteach.solvers.linalg import diagonal, invert
 from corrteach.solvers.parameters import SD, Parameters
 from corrteach.solvers.search.differences import Values, by_differences
-from corrteach.solvers.search.optimise import Minimum, Objective, minimise
+from corrteach.solvers.search.optimise import TOLERANCE, Minimum, Objective, minimise
 
 REACH = 7.0  # the most deviance that the other parameters are expected to win back
 REACH_INSIDE = 2.0  # the same when a variance leaves zero, which seldom leads to another peak
@@ -71,18 +71,19 @@ def multistart(
     return found
 
 
-def minimise_values(
-    values: Values, parameters: Parameters, sets: Ints, exact: Objective | None = None
-) -> Minimum:
-    """Minimise a deviance from the best of its starts; by differences, unless `exact` is given."""
+def minimise_values(values: Values, parameters: Parameters, sets: Ints) -> Minimum:
+    """Minimise a deviance by differences, from the best of its starts."""
     values, starts = partial(_in_pieces, values, max(len(sets), FEWEST_AT_ONCE)), parameters.starts
-    starts = starts[1::2] if exact else starts  # each is dear
     points = starts[None].repeat(len(sets), 0)
     at_starts = or_infinity(values(points, sets))
+    first = starts[at_starts.argmin(1)]
+    if parameters.is_sd.sum() > 2:  # the starts have all SDs alike, and some are far smaller
+        shrunk = first[:, None] * (1 - (1 - SMALLER) * np.eye(parameters.size))
+        helps = values(shrunk, sets) < at_starts.min(1, keepdims=True)
+        first = np.where(helps & parameters.is_sd, SMALLER * first, first)
 
     def candidates(found: Minimum) -> Iterator[Starts]:
-        if (stuck := ~found.converged & np.isfinite(found.value)).any():
-            yield Starts((found.x[:, None] + starts.mean(0)) / 2, stuck[:, None], thorough=True)
+        yield _unstuck(found, parameters)
         if parameters.size == 1:  # nothing else can move: try the edge if it is better, and any second dip
             edge = parameters.edges(found.x)[:, None]
             hopes = np.column_stack([_lesser_dips(at_starts) - 2, values(edge, sets) + BETTER])
@@ -97,13 +98,28 @@ def minimise_values(
             found.value[strayed] += BETTER
             yield Starts(folded[:, None], strayed[:, None], thorough=True)
 
-    objective = exact or by_differences(values, parameters.size)
-    first = starts[at_starts.argmin(1)]
-    if not exact and parameters.is_sd.sum() > 2:  # the starts have all SDs alike, and some are far smaller
-        shrunk = first[:, None] * (1 - (1 - SMALLER) * np.eye(parameters.size))
-        helps = values(shrunk, sets) < at_starts.min(1, keepdims=True)
-        first = np.where(helps & parameters.is_sd, SMALLER * first, first)
-    return multistart(partial(_newton_search, objective, parameters), first, sets, candidates)
+    search = partial(_newton_search, by_differences(values, parameters.size), parameters, TOLERANCE)
+    return multistart(search, first, sets, candidates)
+
+
+def minimise_exactly(
+    objective: Objective, values: Values, parameters: Parameters, sets: Ints, first: Floats
+) -> Minimum:
+    """Minimise a deviance of variances alone, whose values are too dear for differences or a grid."""
+
+    def candidates(found: Minimum) -> Iterator[Starts]:
+        yield _unstuck(found, parameters)
+        yield from other_sides(
+            found, partial(_in_pieces, values, max(len(sets), FEWEST_AT_ONCE)), sets, parameters
+        )
+
+    return multistart(partial(_newton_search, objective, parameters, BETTER), first, sets, candidates)
+
+
+def _unstuck(found: Minimum, parameters: Parameters) -> Starts:
+    """Halfway back to the middle, for searches that did not converge."""
+    stuck = ~found.converged & np.isfinite(found.value)
+    return Starts((found.x[:, None] + parameters.starts.mean(0)) / 2, stuck[:, None], thorough=True)
 
 
 def _along_rates(parameters: Parameters, at_starts: Floats) -> Iterator[Starts]:
@@ -174,7 +190,13 @@ def _in_pieces(values: Values, piece: int, x: Floats, sets: Ints) -> Floats:
 
 
 def _newton_search(
-    objective: Objective, parameters: Parameters, start: Floats, sets: Ints, *, known: Minimum | None = None
+    objective: Objective,
+    parameters: Parameters,
+    tolerance: float,
+    start: Floats,
+    sets: Ints,
+    *,
+    known: Minimum | None = None,
 ) -> Minimum:
     if known is not None:  # a rival is judged by the gain that it expects, which tempering would understate
         return minimise(objective, start, sets, tolerance=ROUGH, known=known)
@@ -185,7 +207,7 @@ def _newton_search(
         _temper(hessian, gradient, x - parameters.edges(x))
         return value, gradient, hessian
 
-    return minimise(tempered, start, sets)
+    return minimise(tempered, start, sets, tolerance=tolerance)
 
 
 def _temper(hessian: Floats, gradient: Floats, from_edge: Floats) -> None:
