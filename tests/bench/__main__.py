@@ -48,6 +48,13 @@ def models():
         row(name, fit.nobs, duration(one), duration(seconds(fit._repr_html_)), duration(batch / count))
 
 
+def inference():
+    header("Model", "`anova`", "`intervals`")
+    for name, workload in WORKLOADS.items():
+        fitter = workload.fitter(rng, workload.sizes[0])
+        row(name, *(duration(once(partial(tool, fitter()))) for tool in (ct.anova, ct.intervals)))
+
+
 def scaling():
     header("Model", "Rows", "Time", "Memory", "Rows × 10", "Time", "Memory")
     for name, workload in WORKLOADS.items():
@@ -111,7 +118,7 @@ def commands():
         timed("`book`", "book", "--out", Path(folder, "site"))
 
 
-SECTIONS = {section.__name__: section for section in (models, scaling, chapters, files, commands)}
+SECTIONS = {section.__name__: section for section in (models, inference, scaling, chapters, files, commands)}
 if unknown := set(sys.argv[1:]) - SECTIONS.keys():
     sys.exit(f"No section {unknown.pop()!r}. The sections are: {', '.join(SECTIONS)}.")
 for chosen in sys.argv[1:] or SECTIONS:

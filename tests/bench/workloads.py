@@ -29,6 +29,24 @@ def survey(rng, rows):
     return {"d": with_responses(rng, {"g": g, "h": h, "region": g // 5, "x": x}, eta)}
 
 
+def repeated(rng, rows):
+    """Series `g` of ten days `t`, with weights, shares, and counts that have extra zeros."""
+    g, t = np.divmod(np.arange(rows), 10)
+    x, drift = rng.normal(size=rows), rng.normal(size=(rows // 10, 10)).cumsum(1).ravel() / 3
+    eta = x / 2 + rng.normal(size=rows // 10)[g] + drift
+    d = with_responses(rng, {"g": g, "t": t, "x": x, "w": rng.integers(1, 5, size=rows)}, eta)
+    cover = rng.beta(8 * expit(eta / 2), 8 * expit(-eta / 2)).clip(1e-6, 1 - 1e-6)
+    return {"d": d.assign(cover=cover, seen=d["count"] * (rng.random(rows) > 0.25))}
+
+
+def broods(rng, rows):
+    """Nests of four chicks, and a sire for every three dams."""
+    nest = np.arange(rows) // 4
+    columns = {"animal": np.arange(1, rows + 1), "dam": rows + 1 + nest, "sire": 2 * rows + nest // 3}
+    x, (dams, sires) = rng.normal(size=rows), rng.normal(size=(2, rows))
+    return {"d": with_responses(rng, columns | {"x": x}, (x + dams[nest] + sires[nest // 3]) / 2)}
+
+
 def species(rng, tips):
     tree = ct.trees.yule_tree(tips, height=1, seed=rng)
     x, inherited = ct.trees.simulate_traits(tree, 2, seed=rng)
@@ -67,6 +85,7 @@ class Workload:
 
 ROWS, TIPS = (300, 50_000, 500_000), (100, 5_000, 50_000)
 ATTRACTION = '~ 1 + (1|sp__) + (1|site) + (1|sp__@site)", d, {"sp": tree}'
+PEDIGREE = '{"animal": ct.pedigree(d, "animal", "dam", "sire")}'
 WORKLOADS = {
     "lm": Workload('lm("y ~ x", d)', survey, ROWS),
     "glm, binomial": Workload('glm("present ~ x", d, "binomial")', survey, ROWS),
@@ -82,6 +101,13 @@ WORKLOADS = {
     "glmm, nested Poisson": Workload('glmm("count ~ x + (1|region/g)", d, "poisson")', survey, ROWS),
     "glmm, PQL": Workload('glmm("present ~ x + (1|g)", d, "binomial", method="pql")', survey, ROWS),
     "glmm, nbinom2": Workload('glmm("count ~ x + (1|g)", d, "nbinom2")', survey, ROWS),
+    "lmm, weights": Workload('lmm("y ~ x + (1|g)", d, weights="w")', repeated, ROWS),
+    "lmm, dispersion": Workload('lmm("y ~ x + (1|g)", d, dispersion="~ t")', repeated, ROWS),
+    "lmm, ar1": Workload('lmm("y ~ x + (1|g)", d, correlation=ct.ar1("t", by="g"))', repeated, ROWS),
+    "glmm, ar1": Workload('glmm("count ~ x", d, "poisson", correlation=ct.ar1("t", by="g"))', repeated, ROWS),
+    "glmm, zeros": Workload('glmm("seen ~ x + (1|g)", d, "nbinom2", zeros="~ 1")', repeated, ROWS),
+    "glmm, beta": Workload('glmm("cover ~ x + (1|g)", d, "beta")', repeated, ROWS),
+    "lmm, pedigree": Workload(f'lmm("y ~ x + (1|animal)", d, cov={PEDIGREE})', broods, (300, 400, 4_000)),
     "pgls, λ": Workload('pgls("y ~ x", d, tree, species="sp")', species, TIPS),
     "pgls, OU": Workload('pgls("y ~ x", d, tree, model="OU", species="sp")', species, TIPS),
     "plog": Workload('plog("present ~ x", d, tree, species="sp")', species, TIPS),
