@@ -21,6 +21,7 @@ from corrteach.models.hypotheses import null_simulation, wald
 from corrteach.models.hypotheses.term_tests import Tests
 from corrteach.models.results import Fit, Overrides
 from corrteach.models.shares import quantities
+from corrteach.models.simulation import drawn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -113,7 +114,7 @@ class Study:
         self.chunk_size = 500 if null_simulation.is_affordable(self.model, truth.estimates) else 10
 
     def tests(self, rng: np.random.Generator, count: int, params: Floats) -> Tests:
-        y = planning.drawn(self.truth, params, count, rng)
+        y = drawn(self.model, replace(self.truth.estimates, params=params[None]), count, rng)
         return Tests(self.model, y, self.model.estimate(y, matrices=True))
 
     def rejections(self, count: int, **grid: Any) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from corrteach.arguments import check_count, check_memory, checked_level, genera
 from corrteach.arrays import Floats, Seed
 from corrteach.errors import InputError
 from corrteach.inference.posterior_density import MarginalPosterior
-from corrteach.inference.tables import check_fit
+from corrteach.inference.tables import check_fit, grouped
 from corrteach.models import report
 from corrteach.models.results import Fit
 from corrteach.solvers.search.mcmc import Chains
@@ -101,10 +101,7 @@ class Posterior(printing.Printed):
             table.append(
                 [str(name), *map(printing.number, row.iloc[:4]), f"{size:.0f}", f"{row['r_hat']:.3f}"]
             )
-        alike: dict[str, list[str]] = {}
-        for name, text in self.priors.items():
-            alike.setdefault(text, []).append(name)
-        stated = "; ".join(f"{text} for {', '.join(names)}" for text, names in alike.items())
+        stated = "; ".join(f"{text} for {', '.join(names)}" for text, names in grouped(self.priors).items())
         verdict = f"Every effective size (ESS) is at least {ENOUGH}, and every R-hat at most {MOST_RHAT}."
         if self._short:
             verdict = (

@@ -24,7 +24,7 @@ from corrteach.inference.simulated import (
     runaways,
     simulate_test,
 )
-from corrteach.inference.tables import Table, check_fit, health
+from corrteach.inference.tables import Table, check_converged, check_fit, health
 from corrteach.models import report
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.results import Fit, Refits
@@ -43,7 +43,8 @@ def bootstrap(fit: Fit, n: int = 2000, seed: Seed = None, *, n_jobs: int | None 
     other parameter. For confidence intervals, use `intervals`. To test a hypothesis, use `bootstrap_lrt` or
     `bootstrap_test`, which simulate under it.
     """
-    _check_source(fit, "bootstrap")
+    check_fit(fit, "bootstrap")
+    check_converged(fit)
     extras = sum(values.size for values in fit.estimates.extras.values())
     n = checked_size(n, 4 * len(parameters(fit)) + extras)
     keeps_responses = n * fit.nobs <= MOST_RESPONSES_KEPT
@@ -99,7 +100,8 @@ def bootstrap_test(
     "upper" for the variance of a random term, and "both" for a coefficient or a function.
     """
     check_fit(full, "bootstrap_test")
-    _check_source(reduced, "bootstrap_test")
+    check_fit(reduced, "bootstrap_test")
+    check_converged(reduced)
     trials = [fit.model.design.trials for fit in (full, reduced) if fit.model.design.trials is not None]
     if not np.array_equal(full.responses, reduced.responses) or (trials and (trials[0] != trials[-1]).any()):
         raise InputError(
@@ -143,12 +145,6 @@ def _also_estimated(reduced: Fit, name: str) -> InputError:
         f"The second model is the null hypothesis, but {reduced.formula} estimates {name} too, alone or "
         "within another term. Leave it out of that model, swap the two, or use bootstrap_lrt."
     )
-
-
-def _check_source(fit: Fit, caller: str) -> None:
-    check_fit(fit, caller)
-    if not fit.converged:
-        raise InputError(f"{fit.formula} did not converge, so there are no estimates to simulate from.")
 
 
 class Bootstrap(Refits):

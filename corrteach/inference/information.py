@@ -8,11 +8,10 @@ import pandas as pd
 
 from corrteach.arguments import choose
 from corrteach.errors import InputError
-from corrteach.inference.diagnostics import pearson
 from corrteach.inference.lrt import check_same_data, on_equal_terms
 from corrteach.inference.tables import Table, check_fit
 from corrteach.models.parts.methods import Firth
-from corrteach.models.results import Fit
+from corrteach.models.results import Fit, pearson
 
 
 def compare(

@@ -10,10 +10,9 @@ from scipy import special
 
 from corrteach.arguments import checked_level, choose
 from corrteach.arrays import Floats
-from corrteach.errors import InputError
 from corrteach.inference.anova import tests_of
 from corrteach.inference.simulated import parameters
-from corrteach.inference.tables import Table
+from corrteach.inference.tables import Table, grouped
 from corrteach.models.hypotheses import null_simulation
 from corrteach.models.hypotheses.contrast_limits import contrast_limits, method_for_means
 from corrteach.models.hypotheses.term_tests import Tests
@@ -57,25 +56,14 @@ def intervals(
     `test="simulation"` simulates the limits of every coefficient, however large the model.
     For refits, `["lower"]` and `["upper"]` have a row for each data set.
     """
-    tests, simulates = (
-        tests_of(fit, "intervals"),
-        test is not None and bool(choose("test", test, ["simulation"])),
-    )
-    if simulates and tests.has_likelihood and tests.model.no_likelihood:
-        raise InputError(f"There is nothing to simulate from. {tests.model.no_likelihood}")
+    simulates = test is not None and bool(choose("test", test, ["simulation"]))
+    tests = tests_of(fit, "intervals", simulates=simulates)
     found = limits(tests, checked_level(level), functions, simulates=simulates)
     if isinstance(fit, Pooled):
         found = _pooled(found, fit.conf_int(level=level).to_numpy().T, level)
-    names = pd.Index(found.sources)
     columns = {"estimate": found.estimate, "lower": found.lower, "upper": found.upper}
-    if isinstance(fit, Refits):
-        table = Table(pd.concat({key: pd.DataFrame(v, columns=names) for key, v in columns.items()}, axis=1))
-    else:
-        table = Table({key: values[0] for key, values in columns.items()}, names)
-    by_source: dict[str, list[str]] = {source: [] for source in found.sources.values()}
-    for name, source in found.sources.items():
-        by_source[source].append(name)
-    methods = (f"{_some(which)}: {source}." for source, which in by_source.items())
+    table = Table.of(fit, columns, pd.Index(found.sources))
+    methods = (f"{_some(which)}: {source}." for source, which in grouped(found.sources).items())
     lost = ["Limits that are missing could not be found."] * bool(np.isnan(found.lower[0]).any())
     pooled = f", pooled over {fit.n_trees:,} trees" if isinstance(fit, Pooled) else ""
     return table.about(fit, test=f"{100 * level:g}% intervals{pooled}. {' '.join(methods)}", notes=lost)

@@ -167,12 +167,7 @@ def is_nested(full: Results, reduced: Results) -> bool:
 def _check_nested(full: Results, reduced: Results) -> None:
     """The reduced model is the full one with some parameters fixed."""
     larger, smaller = full.model, reduced.model
-    if full.n_parameters <= reduced.n_parameters:
-        raise InputError(
-            f"The first model must be the larger one, but {full.formula} has {full.n_parameters} parameters "
-            f"and {reduced.formula} has {reduced.n_parameters}. Swap them. If neither holds the other, "
-            "use compare."
-        )
+    check_larger_first(full, reduced, by=1)
     check_same_precision(full, reduced)
     check_fixed_part(full, reduced, "Use compare.")
     if larger.link is not smaller.link:
@@ -188,6 +183,15 @@ def _check_nested(full: Results, reduced: Results) -> None:
     raise InputError(
         f"The models are not nested: {reduced.formula} {problem} that {full.formula} lacks. Use compare."
     )
+
+
+def check_larger_first(full: Results, reduced: Results, *, by: int) -> None:
+    if full.n_parameters < reduced.n_parameters + by:
+        raise InputError(
+            f"The first model must be the larger one, but {full.formula} has {full.n_parameters} parameters "
+            f"and {reduced.formula} has {reduced.n_parameters}. Swap them. If neither holds the other, "
+            "use compare."
+        )
 
 
 def check_same_precision(full: Results, reduced: Results) -> None:

@@ -13,8 +13,10 @@ from corrteach.arrays import Floats
 from corrteach.design import as_table
 from corrteach.design.syntax import Parser
 from corrteach.errors import InputError
+from corrteach.inference.tables import check_converged
 from corrteach.models.parts.model import Model
 from corrteach.models.results import Fit
+from corrteach.models.simulation import overrides
 from corrteach.solvers.residuals.correlated import Correlated
 
 
@@ -94,23 +96,16 @@ def _recycled(model: Model, table: pd.DataFrame, column: str | None, count: int)
 
 def with_truth(fit: Fit, pilot: Fit | None, given: Mapping[str, Any]) -> Fit:
     """The fit with true values for its estimates: those given, or else the pilot's."""
-    if pilot is not None and not pilot.converged:
-        raise InputError(
-            "This fit did not converge, so it gives no true values to simulate from. Simplify it."
-        )
+    if pilot is not None:
+        check_converged(pilot)
     values: dict[str, Any] = {}
     for kind, stated in given.items():
         names = list(getattr(fit, kind).index)
         known = dict(getattr(pilot, kind)) if pilot else dict.fromkeys(names * (kind == "correlations"), 0.0)
-        if stated is not None and not hasattr(stated, "items"):
-            raise InputError(f"{kind}= takes names with their values, such as {dict.fromkeys(names, 0.5)}.")
-        for name, value in ({} if stated is None else stated).items():
-            if np.ndim(value) or not np.isreal(value) or isinstance(value, str):
-                raise InputError(f"{kind}[{name!r}] must be one number; not {value!r}.")
-            known[choose(f"name in {kind}=", name, names)] = value
+        known |= overrides(fit.model, fit.estimates, kind, stated, 1)
         if missing := [name for name in names if name not in known]:
             raise InputError(f"Say what you expect to be true, as in {kind}={dict.fromkeys(missing, 0.5)}.")
-        values[kind] = {name: np.array([known[name]], float) for name in names}
+        values[kind] = {name: np.array(known[name], float, ndmin=1) for name in names}
     for name in {"residual", "sigma2"} & set(values["variances"]) if _needs_residual(fit.model) else ():
         if values["variances"][name] == 0:
             raise InputError(f"variances[{name!r}] must be above zero, or every fit would be exact.")
@@ -122,23 +117,3 @@ def _needs_residual(model: Model) -> bool:
     """Not if sampling errors, or a term with an effect for every row, make the rows differ."""
     rows = len(model.design.y)
     return model.residual.scaled and all(len(term.levels) < rows for term in model.design.random)
-
-
-def drawn(truth: Fit, params: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """New responses. A quasi family gets a negative binomial or beta-binomial with its mean and variance."""
-    model, design = truth.model, truth.model.design
-    if not (model.no_likelihood and "dispersion" in truth.theta):
-        stated: dict[str, Any] = {
-            kind: dict(getattr(truth, kind)) for kind in ("variances", "correlations", "theta")
-        }
-        return truth.simulate(count, dict(zip(design.columns, params, strict=True)), seed=rng, **stated)
-    mean = np.tile(model.link.inverse(model.fixed_part(params[None])), (count, 1))
-    dispersion = truth.theta["dispersion"]
-    excess = max(dispersion - 1, 1e-9)
-    if not model.family.takes_trials:
-        counts = rng.poisson(rng.gamma(mean / excess, excess) / min(dispersion, 1))
-        return counts * min(dispersion, 1.0)
-    trials = design.trials
-    share = np.clip(dispersion if trials is None else excess / np.maximum(trials - 1, 1), 1e-9, 0.999)
-    chances = rng.beta(mean * (1 / share - 1), (1 - mean) * (1 / share - 1))
-    return chances if trials is None else 1.0 * rng.binomial(trials.astype(int), chances)

@@ -1,27 +1,52 @@
-"""The posterior of a Gaussian model's variances, with the coefficients and random effects integrated out.
+"""The priors and posterior of a Gaussian model's variances, with everything else integrated out.
 
 Under a flat prior on β, the likelihood of the variances is the one that REML maximises. Given the variances,
 β is normal around its generalised least squares estimate, and normal priors keep it so.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from corrteach.arrays import Floats, Ints
 from corrteach.errors import InputError
-from corrteach.inference import priors
 from corrteach.models.parts.methods import NormalLikelihood
 from corrteach.models.parts.random_effects import RandomEffects, correlation_keys, variance_keys
 from corrteach.models.results import Fit
+from corrteach.printing import number
 from corrteach.solvers.likelihood.gaussian import Likelihood
 from corrteach.solvers.linalg import cholesky, diagonal, dot, invert, times
 from corrteach.solvers.parameters import SD, Parameters
 from corrteach.solvers.residuals.independent import Known
 
 DECAY_SPREAD = 1.5
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A log density up to a constant, and its name. Defaults are written out, as SciPy's are slow."""
+
+    log_density: Callable[[Floats], Floats]
+    text: str
+    normal: tuple[float, float] | None = None  # the mean and SD, if it is normal
+
+
+FLAT = Prior(np.zeros_like, "flat")
+UNIFORM = Prior(np.zeros_like, "uniform over valid correlations")
+
+
+def half_cauchy(scale: float) -> Prior:
+    return Prior(lambda sd: -np.log1p((sd / scale) ** 2), f"half-Cauchy(scale {number(scale, 3)})")
+
+
+def log_normal(median: float, spread: float) -> Prior:
+    return Prior(
+        lambda value: -np.log(value) - (np.log(value / median) / spread) ** 2 / 2,
+        f"log-normal(median {number(median, 3)}, SD of the logarithm {spread:g})",
+    )
 
 
 @dataclass
@@ -71,7 +96,7 @@ class MarginalPosterior:
             model.design.columns,
             _terms(model.random),
         )
-        self.priors = priors.with_replacements(self._defaults(), given, self.coefficients)
+        self.priors = with_replacements(self._defaults(), given, self.coefficients)
         normals = [self.priors[name].normal for name in self.coefficients]
         self.informed = [j for j, normal in enumerate(normals) if normal]
         self.normals = np.reshape([normal for normal in normals if normal], (-1, 2))
@@ -163,19 +188,19 @@ class MarginalPosterior:
         gap = centres - mean[:, chosen]
         return -(logdet + dot(gap, times(inverse, gap))) / 2
 
-    def _defaults(self) -> dict[str, priors.Prior]:
+    def _defaults(self) -> dict[str, Prior]:
         """Weak priors on the scale of the data, so that a change of units changes nothing else."""
-        defaults = dict.fromkeys(self.coefficients, priors.FLAT)
+        defaults = dict.fromkeys(self.coefficients, FLAT)
         estimates = self.fit.estimates
         if clash := set(defaults) & {*estimates.variances, *estimates.theta}:
             raise InputError(f"posterior needs the name {min(clash)!r} for itself. Rename that predictor.")
         spreads = {key: sd for term in self.terms for key, sd in zip(term.keys, term.spreads, strict=True)}
         for name in estimates.variances:
-            defaults[name] = priors.half_cauchy(self.spread / spreads.get(name, 1.0))
-        defaults |= dict.fromkeys(estimates.correlations, priors.UNIFORM)
+            defaults[name] = half_cauchy(self.spread / spreads.get(name, 1.0))
+        defaults |= dict.fromkeys(estimates.correlations, UNIFORM)
         for rate in self.fit.model.random.rates.values():
             typical = np.median(rate.distances[rate.distances > 0])
-            defaults[rate.name] = priors.log_normal(float(rate.convert(np.array(1 / typical))), DECAY_SPREAD)
+            defaults[rate.name] = log_normal(float(rate.convert(np.array(1 / typical))), DECAY_SPREAD)
         return defaults
 
 
@@ -210,3 +235,35 @@ def _terms(random: RandomEffects) -> list[Term]:
             )
         )
     return terms
+
+
+def with_replacements(defaults: Mapping[str, Prior], given: Any, coefficients: Any) -> dict[str, Prior]:
+    """The defaults, with the SciPy distributions in `given` in place of some."""
+    if given is None:
+        return dict(defaults)
+    if not isinstance(given, Mapping):
+        raise InputError('priors= gives distributions by name, as in {"residual": stats.halfnorm(scale=1)}.')
+    priors = dict(defaults)
+    for name, distribution in given.items():
+        if name not in defaults:
+            raise InputError(f"The model has no {name!r} to put a prior on. It has: {', '.join(defaults)}.")
+        if not isinstance(getattr(distribution, "dist", None), stats.rv_continuous):
+            raise InputError(
+                f"The prior for {name} must be a continuous SciPy distribution with its parameters, such as "
+                f"stats.halfcauchy(scale=1) or stats.norm(0, 10); not {distribution!r}."
+            )
+        arguments = [f"{value:g}" for value in distribution.args]
+        arguments += [f"{key}={value:g}" for key, value in distribution.kwds.items()]
+        text = f"{distribution.dist.name}({', '.join(arguments)})"
+        low, high = distribution.ppf([0.001, 0.999])
+        if not low < high:
+            raise InputError(f"The prior for {name}, {text}, is not a distribution. Check its parameters.")
+        is_normal = distribution.dist.name == "norm"
+        if name in coefficients and not is_normal:
+            raise InputError(
+                f"The prior for the coefficient {name} must be normal, such as stats.norm(0, 10), so that "
+                f"coefficients can be drawn exactly; it is {text}."
+            )
+        normal = (distribution.mean(), distribution.std()) if is_normal else None
+        priors[name] = Prior(distribution.logpdf, text, normal)
+    return priors

@@ -8,7 +8,14 @@ from scipy import special
 
 from corrteach.arrays import Floats
 from corrteach.errors import InputError
-from corrteach.inference.lrt import by_ml, check_same_data, check_same_precision, is_nested, likelihood_ratio
+from corrteach.inference.lrt import (
+    by_ml,
+    check_larger_first,
+    check_same_data,
+    check_same_precision,
+    is_nested,
+    likelihood_ratio,
+)
 from corrteach.inference.tables import check_fit
 from corrteach.models.parts.methods import Firth, LeastSquares
 from corrteach.models.parts.random_effects import correlation_keys, variance_keys
@@ -42,11 +49,7 @@ def r2(full: Results, reduced: Results | None = None) -> Any:
         return table.iloc[0].rename("R²") if isinstance(full, Fit) else table
     check_same_data([full, reduced])
     check_same_precision(full, reduced)
-    if full.n_parameters < reduced.n_parameters:
-        raise InputError(
-            f"The first model must be the larger one, but {full.formula} has {full.n_parameters} parameters "
-            f"and {reduced.formula} has {reduced.n_parameters}. Swap them."
-        )
+    check_larger_first(full, reduced, by=0)
     if isinstance(full.model.method, Firth):
         raise InputError("r2 needs likelihoods with no penalty. Fit both models without firth=True.")
     full, reduced = by_ml(full), by_ml(reduced)

@@ -1,14 +1,15 @@
 """What all results made from a fit share: they check it, carry its health, and print as it does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from corrteach import printing
 from corrteach.errors import InputError
 from corrteach.models.pooling import Pooled
-from corrteach.models.results import Fit
+from corrteach.models.results import Fit, Refits
 
 FORMATS: dict[str, Any] = {
     "pvalue": printing.pvalue,
@@ -28,6 +29,20 @@ def check_fit(fit: object, caller: str, advice: str = "", *, kind: type = Fit) -
         )
     if not isinstance(fit, kind):
         raise InputError(f"{caller} takes one fitted model, not a {type(fit).__name__}. {advice}".strip())
+
+
+def check_converged(fit: Fit) -> None:
+    if not fit.converged:
+        raise InputError(
+            f"{fit.formula} did not converge, so there are no estimates to simulate from. Simplify it."
+        )
+
+
+def grouped(labels: Mapping[str, str]) -> dict[str, list[str]]:
+    """The names that have each label."""
+    return {
+        label: [name for name in labels if labels[name] == label] for label in dict.fromkeys(labels.values())
+    }
 
 
 def health(*fits: object) -> tuple[str, ...]:
@@ -57,6 +72,13 @@ class Table(pd.DataFrame):
     """
 
     shows_index_names = True
+
+    @classmethod
+    def of(cls, fit: object, columns: Mapping[str, np.ndarray], names: pd.Index) -> Self:
+        """From arrays (sets, names): a row for each name or, for refits, for each data set."""
+        if isinstance(fit, Refits):
+            return cls(pd.concat({key: pd.DataFrame(v, columns=names) for key, v in columns.items()}, axis=1))
+        return cls({key: values[0] for key, values in columns.items()}, names)
 
     def about(self, *fits: object, test: str, notes: Iterable[str] = ()) -> Self:
         """The table, with a sentence that names its test or method, and the health of its fits."""

@@ -10,9 +10,11 @@ from scipy import special
 from corrteach import printing
 from corrteach.arguments import checked_level
 from corrteach.arrays import Floats
+from corrteach.design import FixedTerm
 from corrteach.errors import InputError
 from corrteach.models import report
-from corrteach.models.hypotheses.term_tests import Tests
+from corrteach.models.hypotheses import wald
+from corrteach.models.hypotheses.term_tests import Kind, TermTest, Tests, simulated_test
 from corrteach.models.parts.related import is_sample
 from corrteach.models.parts.species import tree_list
 from corrteach.models.results import Fit, Refits
@@ -61,10 +63,8 @@ class Pooled(printing.Printed):
         self._each = each = fits.estimates.take(np.flatnonzero(usable))
         between = (1 + 1 / count) * each.params.var(0, ddof=1)
         total = (each.bse**2).mean(0) + between
-        share, complete = between / total, each.df.mean(0)
-        observed = complete * (1 - 2 / (complete + 3)) * (1 - share)
-        with np.errstate(divide="ignore"):
-            df = 1 / (share**2 / (count - 1) + 1 / observed)
+        share = between / total
+        df = _barnard_rubin(share, count - 1, each.df.mean(0))
 
         def named(values: Floats) -> pd.Series:
             return pd.Series(values, fits.model.design.columns)
@@ -115,3 +115,34 @@ class Pooled(printing.Printed):
         notes.append("Due to tree: the share of each SE² that comes from doubt about the tree.")
         facts = [f"{report.sizes(model)}; pooled over {self.n_trees:,} trees by Rubin's rules"]
         return printing.Report(model.title, [self.formula], facts, [spread, rows], notes)
+
+
+def pooled_test(tests: Tests, term: FixedTerm, method: Kind | None) -> TermTest:
+    """Rubin's rules for several coefficients (Li, Raghunathan and Rubin 1991), against one tree's null."""
+    support, estimates = tests.support(term), tests.estimates
+    chosen = method or tests.method(support)
+    usable = estimates.converged & ~tests.ran_off
+    params, covariance = estimates.params[usable], estimates.matrices["covariance"][usable]
+    contrasts = wald.type_two(tests.model.design, term, covariance.mean(0)[None])
+    count, df = len(params), contrasts.shape[1]
+    each_df, scale = tests.reference(contrasts, support, chosen)
+    within, complete = (covariance * scale[usable, None, None]).mean(0)[None], each_df[usable].mean()
+    among = wald.chi_squared(contrasts, params - params.mean(0), within).sum() / (count - 1)
+    rise = (1 + 1 / count) * among / df
+    statistic = wald.chi_squared(contrasts, params.mean(0)[None], within) / (1 + rise)
+    denominator = _barnard_rubin(np.array([rise / (1 + rise)]), df * (count - 1), complete)
+    test = TermTest("F-test", statistic, df, denominator, wald.upper_tail(statistic, df, denominator))
+    if chosen == "simulation":
+        draws = tests.null_draws(term, by_likelihood=False, observed=None).together()
+        simulated = simulated_test(draws, statistic, df, support.df)
+        simulated.name, simulated.pvalue = f"Wald {simulated.name}", np.fmax(simulated.pvalue, test.pvalue)
+        test = simulated
+    test.name += f", pooled over {count:,} trees by Rubin's rules"
+    return test
+
+
+def _barnard_rubin(share: Floats, among: int, complete: Floats) -> Floats:
+    """The df when a `share` of the variance is among trees, known on `among` df; one tree has `complete`."""
+    observed = complete * (1 - 2 / (complete + 3)) * (1 - share)
+    with np.errstate(divide="ignore"):
+        return 1 / (share**2 / among + 1 / observed)

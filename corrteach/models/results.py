@@ -428,3 +428,11 @@ class Refits(Results):
 
     def _labelled(self, values: Floats, labels: Sequence[Any] | pd.Index) -> pd.DataFrame:
         return pd.DataFrame(values, columns=labels, copy=True)
+
+
+def pearson(fits: Results) -> Floats:
+    """Each residual over the standard deviation that the family gives its mean, as (data sets, rows)."""
+    model = fits.model
+    mean = np.atleast_2d(fits.fittedvalues.to_numpy())
+    weights = 1 if model.residual.weights is None else model.residual.weights
+    return model.family_at(fits.estimates).pearson(mean, fits.responses) * np.sqrt(weights)

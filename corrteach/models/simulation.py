@@ -40,9 +40,8 @@ def simulate(
     rows = len(model.design.y)
     check_memory(f"{count:,} data sets of {rows:,} rows", count * rows, "Simulate them in smaller batches.")
     _check_sets(model, count)
-    known = {name: getattr(estimates, name) for name in RANGES}
-    known["params"] = dict(zip(model.design.columns, estimates.params.T, strict=True))
-    values = {kind: known[kind] | _overrides(kind, changes[kind], known, count, model) for kind in RANGES}
+    known = _by_kind(model, estimates)
+    values = {kind: known[kind] | overrides(model, estimates, kind, changes[kind], count) for kind in RANGES}
     # A refit that failed has no estimates: draw from harmless ones, and blank the result.
     failed = np.zeros(count, bool)
     for kind in ("params", "variances", "theta"):
@@ -55,6 +54,22 @@ def simulate(
         y = model.draw(generator(seed), count, truth)
     y[failed] = np.nan
     return y
+
+
+def drawn(model: Model, truth: Truth, count: int, rng: np.random.Generator) -> Floats:
+    """New responses. A quasi family borrows the negative binomial or beta-binomial with its variance."""
+    if not model.family.quasi:
+        with np.errstate(over="ignore"):
+            return model.draw(rng, count, truth)
+    mean = np.tile(model.link.inverse(model.fixed_part(truth.params)), (count, 1))
+    dispersion, trials = truth.theta["dispersion"][0], model.design.trials
+    excess = max(dispersion - 1, 1e-9)
+    if not model.family.takes_trials:
+        counts = rng.poisson(rng.gamma(mean / excess, excess) / min(dispersion, 1))
+        return counts * min(dispersion, 1.0)
+    share = np.clip(dispersion if trials is None else excess / np.maximum(trials - 1, 1), 1e-9, 0.999)
+    chances = rng.beta(mean * (1 / share - 1), (1 - mean) * (1 / share - 1))
+    return chances if trials is None else 1.0 * rng.binomial(trials.astype(int), chances)
 
 
 def checked_responses(model: Model, responses: ArrayLike) -> Floats:
@@ -111,11 +126,16 @@ def _check_sets(model: Model, count: int) -> None:
         raise InputError(f"There are {count:,} data sets, but predictors or trees for {model.sets:,}.")
 
 
-def _overrides(
-    kind: str, given: Any, known: Mapping[str, Mapping[str, Floats]], count: int, model: Model
-) -> dict[str, Floats]:
+def _by_kind(model: Model, estimates: Estimates) -> dict[str, dict[str, Floats]]:
+    params = dict(zip(model.design.columns, estimates.params.T, strict=True))
+    return {kind: params if kind == "params" else getattr(estimates, kind) for kind in RANGES}
+
+
+def overrides(model: Model, estimates: Estimates, kind: str, given: Any, count: int) -> dict[str, Floats]:
+    """The values that a user gives in place of some estimates, for `count` data sets."""
     if given is None:
         return {}
+    known = _by_kind(model, estimates)
     if not hasattr(given, "items"):
         raise InputError(f"{kind}= takes names with their values, such as {dict.fromkeys(known[kind], 0.5)}.")
     checked = {}
@@ -133,9 +153,8 @@ def _overrides(
             or (kind != "theta" and np.isinf(numbers).any())
         ):
             span = "" if low == -np.inf else f" from {low} to {high}" if high < np.inf else f", {low} or more"
-            raise InputError(
-                f"{kind}[{name!r}] must be a number{span}, or one for each data set; not {value}."
-            )
+            each = ", or one for each data set" * (count > 1)
+            raise InputError(f"{kind}[{name!r}] must be one number{span}{each}; not {value}.")
     return checked
 
 

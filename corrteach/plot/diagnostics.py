@@ -13,9 +13,9 @@ from scipy import special
 from corrteach import checks
 from corrteach.arguments import one_or_many
 from corrteach.arrays import Floats, Seed
+from corrteach.checks.residual_correlation import Correlogram
 from corrteach.errors import InputError
 from corrteach.inference.bayes import Posterior
-from corrteach.inference.residual_correlation import Correlogram
 from corrteach.models.results import Fit
 from corrteach.plot.palette import DATA, DOTS, HIGHLIGHT, NULL, TRUTH, jitter
 

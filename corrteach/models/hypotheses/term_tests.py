@@ -263,6 +263,8 @@ class Tests:
         if not by_likelihood:  # these fits are too biased to show that Wald's own test is timid
             test.pvalue = np.maximum(test.pvalue, self._by_wald(term, support, "wald").pvalue)
         test.notes = [f"{term.name}: {note}" for note in test.notes]
+        if self.has_likelihood and not by_likelihood:
+            test.notes.append("No test holds its level in plog. This one errs towards too large a P.")
         return test
 
     def _observed_likelihood(self, dropped: Collection[FixedTerm]) -> Floats:

@@ -14,11 +14,11 @@ from corrteach.design import Design
 from corrteach.design.columns import read_numbers, read_times
 from corrteach.errors import InputError
 from corrteach.inference import runner
-from corrteach.inference.diagnostics import pearson
 from corrteach.inference.permutation import for_rows_used
 from corrteach.inference.simulated import checked_size, chunk_size
-from corrteach.inference.tables import Table, check_fit
-from corrteach.models.results import Fit, Results
+from corrteach.inference.tables import Table, check_converged, check_fit
+from corrteach.models.results import Fit, Results, pearson
+from corrteach.models.simulation import drawn
 
 MOST_CLASSES = 50
 FEWEST_PAIRS = 5
@@ -198,8 +198,7 @@ class Check:
 
     def against_refits(self, fit: Fit, level: float, n: int, seed: Seed, n_jobs: int | None) -> Correlogram:
         level, n = checked_level(level), checked_size(n, len(self.classes))
-        if not fit.converged:
-            raise InputError(f"{fit.formula} did not converge, so there are no estimates to simulate from.")
+        check_converged(fit)
         if not len(observed := self.curves(fit)):
             raise InputError(
                 f"{fit.formula} fits the mean at every {self.point} exactly, and so leaves nothing to check. "
@@ -207,7 +206,7 @@ class Check:
             )
 
         def task(rng: np.random.Generator, count: int) -> Floats:
-            return self.curves(fit.refit(_simulate(fit, count, rng)))
+            return self.curves(fit.refit(drawn(fit.model, fit.estimates, count, rng)))
 
         simulated = np.concatenate(runner.collect(task, n, chunk_size(fit), seed, n_jobs))
         band, pvalue = _envelope(observed[0], simulated, level)
@@ -225,19 +224,6 @@ class Check:
         if failed := n - len(simulated):
             notes.append(f"Another {failed:,} refits failed, and are left out.")
         return table.about(fit, test=test, notes=notes)
-
-
-def _simulate(fit: Fit, count: int, rng: np.random.Generator) -> Floats:
-    """A quasi family has no distribution, so a scaled Poisson or binomial lends it one with its variance."""
-    family = fit.model.family
-    if not family.quasi:
-        return fit.simulate(count, seed=rng)
-    mean, dispersion, shape = fit.fittedvalues.to_numpy(), fit.theta["dispersion"], (count, fit.nobs)
-    if family.name == "quasipoisson":
-        return dispersion * rng.poisson(mean / dispersion, shape)
-    trials = 1.0 if fit.model.design.trials is None else fit.model.design.trials
-    independent = np.maximum(np.round(trials / dispersion), 1).astype(int)
-    return trials * (rng.binomial(independent, mean, shape) / independent)
 
 
 def _envelope(observed: Floats, simulated: Floats, level: float) -> tuple[dict[str, Floats], float]:

@@ -1,6 +1,0 @@
-"""Model checks for any fit. `ct.plot` has a picture for each."""
-
-from corrteach.inference.diagnostics import dispersion, quantile_residuals, residuals, zeros
-from corrteach.inference.residual_correlation import autocorrelation, variogram
-
-__all__ = ["autocorrelation", "dispersion", "quantile_residuals", "residuals", "variogram", "zeros"]
