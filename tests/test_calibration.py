@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import corrteach as ct
-from corrteach.inference.planning import resized, without_data
+from corrteach.calibration import resized, without_data
 
 PLAN = pd.DataFrame({"tank": np.repeat(list("abcdef"), 5), "fed": np.repeat([0, 1], 15)})
 TRUTH = {"params": {"Intercept": 0, "fed": 1.5}, "variances": {"1|tank": 0.8, "residual": 1}}
