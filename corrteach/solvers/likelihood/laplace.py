@@ -26,7 +26,7 @@ from corrteach.solvers.covariance.protocol import Covariance, Smoother
 from corrteach.solvers.families.family import INVERSE, Family
 from corrteach.solvers.fixed_effects import Predictors
 from corrteach.solvers.likelihood.glm import GlmFit, fit_glm, fit_jointly, leading_covariance
-from corrteach.solvers.linalg import diagonal, dot, take
+from corrteach.solvers.linalg import Scatter, diagonal, dot, take
 from corrteach.solvers.parameters import SD, Parameters
 from corrteach.solvers.search.multistart import ON_EDGE, ROUGH, Starts, multistart, other_sides
 from corrteach.solvers.search.optimise import Minimum, minimise
@@ -322,6 +322,14 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
             vanished[sets] = (np.abs(theta).max(1) > 1) & ~ran_away(theta, terms)
         return Starts(points[:, None], vanished[:, None], thorough=True)
 
+    def other_spreads(found: Minimum) -> Starts:
+        """A group with only zeros may owe them to its effect or to γ, and each has a variance to match."""
+        points, worth = np.repeat(found.x[:, None], 2, 1), np.zeros((len(y), 2), bool)
+        points[..., of_theta] *= np.where(terms.is_sd, [[0.35], [2.0]], 1)
+        if (sets := np.flatnonzero(_has_empty_group(terms, y))).size:
+            worth[sets] = search.values(points[sets], sets) < found.value[sets, None] + LAPLACE_REACH / 2
+        return Starts(points, worth)
+
     def candidates(found: Minimum) -> Iterator[Starts]:
         if (lost := (~found.converged | (found.value > -2 * plain.kernel + 1e-5)) & plain.converged).any():
             found.value[~found.converged] += 1e-3
@@ -337,6 +345,7 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
             )
         if family.coefficients and family.measure == "probability":
             yield zeros_from_groups(found)
+            yield other_spreads(found)
         if len(family.coefficients) == 1 < len(family.parameters):
             # Where overdispersion took all the zeros, they and wider groups may take over from it.
             points = found.x.copy()
@@ -353,6 +362,12 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
 
     shared_out = np.where(terms.is_sd, terms.typical / np.sqrt(terms.is_sd.sum()), terms.typical)
     return multistart(search, start_at(shared_out), every, candidates), plain
+
+
+def _has_empty_group(terms: Parameters, y: Floats) -> Flags:
+    """Whether some level of a random term has nothing but zeros."""
+    groups = (Scatter.indicators(effect.levels, effect.levels.max() + 1) for effect in terms.effects)
+    return np.any([np.zeros(len(y), bool), *((one.collect(y) == 0).any(1) for one in groups)], axis=0)
 
 
 def _faint_processes(x: Floats, of_theta: slice, terms: Parameters, rate: int) -> Floats:
