@@ -66,7 +66,11 @@ def intervals(
     methods = (f"{_some(which)}: {source}." for source, which in grouped(found.sources).items())
     lost = ["Limits that are missing could not be found."] * bool(np.isnan(found.lower[0]).any())
     pooled = f", pooled over {fit.n_trees:,} trees" if isinstance(fit, Pooled) else ""
-    return table.about(fit, test=f"{100 * level:g}% intervals{pooled}. {' '.join(methods)}", notes=lost)
+    return table.about(
+        fit,
+        test=f"{100 * level:g}% intervals{pooled}. {' '.join(methods)}",
+        notes=lost + tests.doubts_of_means,
+    )
 
 
 def limits(

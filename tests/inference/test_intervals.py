@@ -146,3 +146,4 @@ def test_the_limits_of_a_switching_rate_cover():
     fits = fit.refit(fit.simulate(150, params={"Intercept": 0, "x": 0.5}, theta={"alpha": truth}, seed=3))
     found = ct.intervals(fits)
     assert np.mean((found["lower"]["alpha"] <= truth) & (truth <= found["upper"]["alpha"])) > 0.915
+    assert "too narrow" in str(found)

@@ -37,7 +37,7 @@ def honest_errors(
     if not (live.size and tests.estimates.converged[0]):
         return se, df, []
     wald_reach = se * special.stdtrit(df, (1 + NEAR) / 2)
-    se, df, notes = se.copy(), df.copy(), []
+    se, df, notes = se.copy(), df.copy(), [] if tested else tests.doubts_of_means
     members: dict[Support, list[int]] = {}
     if len(live) > MOST_JUDGED:
         members[replication.support(rows[live])] = live.tolist()

@@ -57,6 +57,12 @@ class Tests:
         return self.has_likelihood and not (self.model.method.is_penalised and self.model.residual.correlated)
 
     @property
+    def doubts_of_means(self) -> list[str]:
+        """A trait that seldom switched says little of how common it is, and no method allows enough."""
+        note = "In plog, the limits of the intercept or of a mean are too narrow if the signal is strong."
+        return [note] * (self.has_likelihood and not self.trusts_ratio)
+
+    @property
     def by_satterthwaite(self) -> bool:
         """Whether the fit has small-sample df that allow for all of its estimates, without bias."""
         return "wobble" in self.estimates.matrices and self.model.is_reml and not self.estimates.theta
