@@ -17,6 +17,7 @@ from corrteach.solvers.linalg import cholesky, diagonal, take
 from corrteach.solvers.random_effects import Effect
 
 SD_STARTS = np.sinh([0.12, 0.3, 0.55, 0.9, 1.5, 2.5])
+ALONE = 12  # starts for a ρ or a range that is the only parameter, whose grid must show each of its peaks
 EQUATOR = np.pi / 2
 NEAR_EQUATOR = 1.35
 
@@ -162,13 +163,14 @@ class Decay(Parameter):
     """How fast the correlations exp(−rate·distance) fade, with log(rate) = middle + reach·sin(x).
 
     At the lowest rate the two farthest members have a correlation of 0.999. At the highest the two nearest
-    are as good as independent. The user sees the rate, or if `as_range` its reciprocal.
+    are as good as independent. The user sees the rate, or if `as_range` its reciprocal. Uneven gaps in
+    time, and a smooth kernel, give the likelihood `many_peaks`.
     """
 
     limits = (0.0, np.inf)
     peaks_anywhere = True
 
-    def __init__(self, name: str, distances: Floats, *, as_range: bool) -> None:
+    def __init__(self, name: str, distances: Floats, *, as_range: bool, many_peaks: bool = False) -> None:
         self.name, self.as_range = name, as_range
         self.distances, self.farthest = distances, distances.max()
         self.nearest = max(distances[distances > 0].min(), 1e-6 * self.farthest)
@@ -176,7 +178,9 @@ class Decay(Parameter):
         self.middle, self.reach = (low + high) / 2, (high - low) / 2
         # From a trend across all the members to correlations that barely reach the nearest.
         across = -np.log(self.farthest)
-        log_rates = np.r_[across - 3, np.linspace(across + 0.3, high - 1.5, 5)]
+        log_rates = (
+            self.grid[1:-1] if many_peaks else np.r_[across - 3, np.linspace(across + 0.3, high - 1.5, 5)]
+        )
         self.starts = np.arcsin((log_rates - self.middle) / self.reach)
 
     def value(self, x: Floats) -> Floats:
@@ -225,10 +229,6 @@ class Persistence(Decay):
     """The same decay in time, which the user sees as ρ = exp(−rate)."""
 
     limits = (0.0, 1.0)
-
-    def __init__(self, name: str, distances: Floats, *, as_range: bool) -> None:
-        super().__init__(name, distances, as_range=as_range)
-        self.starts = np.arcsin((self.grid[1:-1] - self.middle) / self.reach)  # uneven gaps make low peaks
 
     def value(self, x: Floats) -> Floats:
         return np.exp(-self.rate(x))
@@ -307,6 +307,8 @@ class Parameters:
         for j, one in self.shapes.items():
             points = np.repeat(points, len(one.starts), 0)
             points[:, j] = np.resize(one.starts, len(points))
+        if self.shapes and self.size == 1 and len(points) < ALONE:
+            return np.linspace(points[0], points[-1], ALONE)
         return points
 
     @cached_property

@@ -101,7 +101,7 @@ class Series(Field):
         step, span = gaps.min(), (np.maximum.reduceat(times, firsts) - times[firsts]).max()
         if step % 2 == 1 and not (gaps % step).any():  # otherwise the data cannot show a sign
             return Autocorrelation("rho", step, span, amid_noise=self.amid_noise)
-        return Persistence("rho", np.array([step, span]), as_range=False)
+        return Persistence("rho", np.array([step, span]), as_range=False, many_peaks=True)
 
     @property
     def cells(self) -> int:
@@ -226,7 +226,8 @@ class Map(Field):
 
     @cached_property
     def fading(self) -> Decay:
-        return Decay("range", np.concatenate([apart.ravel() for _, apart in self.stacks]), as_range=True)
+        distances = np.concatenate([apart.ravel() for _, apart in self.stacks])
+        return Decay("range", distances, as_range=True, many_peaks=self.power == 2)
 
     @property
     def cells(self) -> int:
