@@ -112,6 +112,8 @@ def invert(matrices: Floats) -> tuple[Floats, Floats]:
     size = matrices.shape[-1]
     if size == 1:
         return 1 / matrices, np.log(matrices[..., 0, 0])
+    if size == 2:
+        return _invert_pairs(matrices)
     if size == 0 or _many_and_small(matrices, 9):
         return _sweep(matrices)
     if size >= LARGE or matrices.size == size**2:  # for one alone, NumPy's checks are most of the work
@@ -125,6 +127,18 @@ def invert(matrices: Floats) -> tuple[Floats, Floats]:
         for one in inverse_factor.reshape(-1, size, size).mT:
             lapack.dtrtri(one, overwrite_c=True)
     return inverse_factor.mT @ inverse_factor, logdet
+
+
+def _invert_pairs(matrices: Floats) -> tuple[Floats, Floats]:
+    """[[a, b], [b, d]]⁻¹ = [[d, −b], [−b, a]]/(ad − b²), laid out in memory as the matrices are."""
+    a, b, d = matrices[..., 0, 0], matrices[..., 1, 0], matrices[..., 1, 1]
+    inverse, determinant = np.empty_like(matrices), np.asarray(a * d - b * b)
+    determinant[a <= 0] = np.nan
+    reciprocal = 1 / determinant
+    np.multiply(d, reciprocal, out=inverse[..., 0, 0])
+    np.multiply(a, reciprocal, out=inverse[..., 1, 1])
+    inverse[..., 0, 1] = np.negative(b * reciprocal, out=inverse[..., 1, 0])
+    return inverse, np.log(determinant)
 
 
 def _invert_in_place(matrices: Floats) -> tuple[Floats, Floats]:

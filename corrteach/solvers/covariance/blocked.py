@@ -197,9 +197,10 @@ class _Pairs:
     """The products of the columns that each entry of B multiplies, summed over the blocks of each kind."""
 
     def __init__(self, pairs: Floats) -> None:
-        sets, kinds, width, self.size = pairs.shape[:4]
-        self.pairs = pairs.transpose(0, 2, 4, 1, 3, 5).reshape(sets, -1, self.size**2)
-        self.cells = kinds * width**2
+        """`pairs` is (sets, size, size, width, width, kinds)."""
+        sets, self.size = pairs.shape[:2]
+        self.pairs = pairs.reshape(sets, self.size**2, -1).mT
+        self.cells = self.pairs.shape[1]
 
     def through(self, blocks: Floats, sets: Sets) -> Floats:
         batch = blocks.shape[:2]
@@ -239,7 +240,7 @@ class _Sparse:
 def _inside(layout: Layout, mixed: Floats | None, sums: Floats, kinds: list[Ints] | None) -> _Inside:
     """The cheapest form of the columns: `mixed` are those of the rest of Z, and `sums` those of [X y]."""
     (sets, n_blocks, width, size), rest = sums.shape, layout.n_rest
-    shape = sets, -1, width, rest + size, width, rest + size
+    shape, order = (sets, -1, width, rest + size, width, rest + size), (0, 3, 5, 2, 4, 1)
     if mixed is not None:
         mixed = np.broadcast_to(mixed, (sets, *mixed.shape[1:]))
         if isinstance(layout.coupling, SparseCoupling):
@@ -249,15 +250,17 @@ def _inside(layout: Layout, mixed: Floats | None, sums: Floats, kinds: list[Ints
             columns = [sparse.hstack([left, sparse.csr_array(right)], "csr") for left, right in parts]
             by_block = [one.reshape(n_blocks, -1).tocsr() for one in columns]
             groups = (one[members] for one in by_block for members in kinds)
-            return _Pairs(np.reshape([(group.T @ group).toarray() for group in groups], shape))
+            return _Pairs(
+                np.reshape([(group.T @ group).toarray() for group in groups], shape).transpose(order)
+            )
         sums = np.concatenate([mixed, sums], -1)
     flat = sums.reshape(sets, n_blocks, -1)
     if kinds is not None:
-        return _Pairs(
-            np.concatenate([group.mT @ group for group in (flat[:, one] for one in kinds)], 1).reshape(shape)
-        )
+        grams = np.concatenate([group.mT @ group for group in (flat[:, one] for one in kinds)], 1)
+        return _Pairs(grams.reshape(shape).transpose(order))
     if width > 1 and flat.shape[-1] <= 12:
-        return _Pairs((flat[..., None] * flat[..., None, :]).reshape(shape))
+        by_column = sums.transpose(0, 3, 2, 1).copy()
+        return _Pairs(by_column[:, :, None, :, None] * by_column[:, None, :, None])
     return _Dense(sums)
 
 

@@ -89,7 +89,8 @@ class Template:
         factor = self.at(theta)
         if self.is_diagonal:
             return factor**2 if len(self.index) == 1 else factor**2 * np.eye(len(self.index))
-        return factor @ factor.mT
+        entries = factor.T.copy()  # with the stack last, since each matrix is tiny
+        return np.einsum("ki...,kj...->ij...", entries, entries).T
 
     def slopes(self, left: Floats, right: Floats, theta: Floats) -> Floats:
         """The derivatives of tr(H·ΛΛ′) in θ for a symmetric H, given HΛ = left′·right."""

@@ -15,6 +15,7 @@ Objective = Callable[[Floats, Ints], tuple[Floats, Floats, Floats | None]]
 TOLERANCE = 1e-8  # of the deviance that a further step would gain
 GOOD_ENOUGH = 1e-3  # the same, for a search that rounding error has brought to a halt
 LONGEST_STEP = 1.5
+SHORT, SMALL_GAIN = 0.002, 1e-4  # the most for a step that is taken on trust
 FLAT = 1e-7
 SAME_PEAK = 0.1  # how near to a known minimum a step must lead for the search to give up
 # It also gives up when this many times the gain that it expects, plus this margin, would not catch up.
@@ -68,11 +69,11 @@ def minimise(
     found = Minimum(x.copy(), value.copy(), first.copy(), np.zeros(len(x), bool))
     hessian, live = first, np.arange(len(x))
     step, gain, convex = _newton(gradient, hessian)
-    promise = _promise(step, gradient, hessian)
+    promise, arriving = _promise(step, gradient, hessian), np.zeros(len(x), bool)
     if known is not None:
         same_peak = np.minimum(np.abs(start - known.x).max(1) / 3, SAME_PEAK)
     for iteration in range(iterations + 1):
-        done = ~(promise > tolerance) | (iteration == iterations)
+        done = ~(promise > tolerance) | arriving | (iteration == iterations)
         if known is not None:
             behind = value - known.value[live]
             returning = np.abs(x + step - known.x[live]).max(1) < same_peak[live]
@@ -80,9 +81,10 @@ def minimise(
         if done.any():
             ended, going = live[done], ~done
             # The last step is too short to need checking, and squares the error that is left.
-            last = (gain[done, None] <= tolerance) & (np.abs(step[done]).max(1, keepdims=True) < 0.01)
-            found.x[ended] = x[done] + np.where(last, step[done], 0)
-            found.value[ended], found.hessian[ended] = value[done], hessian[done]
+            last = (arriving | (gain <= tolerance) & (np.abs(step).max(1) < 0.01))[done]
+            found.x[ended] = x[done] + np.where(last[:, None], step[done], 0)
+            found.value[ended] = value[done] - np.where(last, gain[done], 0)
+            found.hessian[ended] = hessian[done]
             found.converged[ended] = (gain[done] < GOOD_ENOUGH) & np.isfinite(value[done])
             if not going.any():
                 break
@@ -91,6 +93,7 @@ def minimise(
                 array[going] for array in (x, value, gradient, hessian, convex, step, gain)
             )
         new_value, new_gradient, new_hessian = objective(x + step, sets[live])
+        previous = gain * (new_hessian is not None)
         if new_hessian is None:
             new_hessian = _bfgs(convex, step, new_gradient - gradient)
         moved = (new_value < value) & np.isfinite(new_gradient.sum(1))
@@ -103,6 +106,9 @@ def minimise(
             for array, new in zip((x, value, gradient, hessian, step, gain, convex), proposal, strict=True):
                 array[moved] = new[moved]
         promise = np.where(stalled, 0, _promise(step, gradient, hessian))
+        # If the gains go on shrinking at this rate, the next step leaves nothing worth another look.
+        arriving = moved & (gain < np.minimum(np.sqrt(previous * tolerance / 10), SMALL_GAIN))
+        arriving &= np.abs(step).max(1) < SHORT
     return found
 
 

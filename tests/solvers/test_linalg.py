@@ -1,0 +1,17 @@
+import numpy as np
+import pytest
+
+from corrteach.solvers.linalg import invert
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 12])
+@pytest.mark.parametrize("count", [1, 5, 400])
+def test_a_stack_is_inverted_as_numpy_would_and_a_bad_matrix_spoils_no_other(size, count):
+    roots = np.random.default_rng(size).normal(size=(count, size, size + 3))
+    matrices = roots @ roots.mT
+    expected, logdets = np.linalg.inv(matrices), np.linalg.slogdet(matrices)[1]
+    matrices[0] *= -1  # its determinant is still positive if the size is even
+    with np.errstate(all="ignore"):
+        inverse, logdet = invert(matrices)
+    assert np.isnan(logdet[0])
+    assert inverse[1:] == pytest.approx(expected[1:]) and logdet[1:] == pytest.approx(logdets[1:])
