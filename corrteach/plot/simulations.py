@@ -329,7 +329,7 @@ def _above(table: pd.DataFrame, significance: float) -> Any:
     rejected = np.rint(table["power"].fillna(0).to_numpy() * tested)
     # The binomial knows nothing of the luck of a pooled null distribution, which the standard error includes.
     clear = (table["power"] - significance > 2 * table["se"]).to_numpy()
-    return clear & (special.bdtrc(rejected - 1, tested, significance) < BY_CHANCE)
+    return clear & (special.betainc(rejected, tested - rejected + 1, significance) < BY_CHANCE)
 
 
 def _grid(table: pd.DataFrame) -> list[str]:

@@ -81,7 +81,7 @@ def cholesky(matrices: Floats) -> Floats:
     """Lower Cholesky factors."""
     try:
         return np.linalg.cholesky(matrices)
-    except np.linalg.LinAlgError:  # one bad matrix fails the whole call
+    except np.linalg.LinAlgError:  # one bad matrix fails the whole call; in a browser it gets NaN instead
         return _cholesky_in_place(matrices.copy())
 
 

@@ -108,6 +108,21 @@ def test_tips_at_no_distance_are_fitted_wherever_their_covariance_is_not_singula
             ct.pgls("y ~ 1", SIX, history, "BM")
 
 
+def test_clones_are_fitted_where_numpy_raises_no_error_for_a_singular_matrix(monkeypatch):
+    """That is how it behaves in a browser."""
+    twice = pd.concat([SIX, SIX.add([0.3, -1, 0.2, 1, 0, -0.4], axis=0)]).rename_axis("sp").reset_index()
+    expected, raising = ct.lmm("y ~ (1|sp)", twice, cov={"sp": TWINS}).llf, np.linalg.cholesky
+
+    def silent(matrices):
+        try:
+            return raising(matrices)
+        except np.linalg.LinAlgError:
+            return np.full(matrices.shape, np.nan)
+
+    monkeypatch.setattr(np.linalg, "cholesky", silent)
+    assert ct.lmm("y ~ (1|sp)", twice, cov={"sp": ct.vcv(TWINS)}).llf == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("model", ["BM", "lambda", "OU"])
 def test_pgls_on_a_labelled_matrix_is_pgls_on_its_tree(model):
     matrix = ct.vcv(TREE).sample(frac=1, random_state=2)

@@ -20,7 +20,9 @@ def test_forest_names_the_rows_used_in_order_of_size():
         "Overall",
     ]
     np.testing.assert_allclose(ax.collections[0].get_segments()[0][:, 0], [-0.988, 0.188], atol=1e-3)
-    np.testing.assert_allclose(ax.patches[0].get_xy()[[0, 2], 0], fit.conf_int().iloc[0])
+    np.testing.assert_allclose(
+        ax.patches[0].get_xy()[[0, 2], 0], ct.intervals(fit).iloc[0][["lower", "upper"]]
+    )
     with pytest.raises(ct.InputError, match="4 rows"):
         ct.plot.forest(ax, fit, ["one"])
 

@@ -19,7 +19,7 @@ from corrteach.design.columns import as_table, read_labels
 from corrteach.errors import InputError
 from corrteach.models.parts.correlation import Correlation
 from corrteach.models.parts.kernels import Kernel
-from corrteach.solvers.linalg import diagonal
+from corrteach.solvers.linalg import cholesky, diagonal
 from corrteach.solvers.parameters import Decay
 from corrteach.trees.names import tidy_all
 
@@ -52,11 +52,10 @@ class Relatives:
     @cached_property
     def root(self) -> Floats:
         """R with RR′ the matrix."""
-        try:
-            return np.linalg.cholesky(self.matrix)
-        except np.linalg.LinAlgError:  # semi-definite, as for clones or identical twins
-            values, vectors = np.linalg.eigh(self.matrix)
-            return vectors * np.sqrt(np.maximum(values, 0))
+        if np.isfinite(root := cholesky(self.matrix)).all():
+            return root
+        values, vectors = np.linalg.eigh(self.matrix)  # semi-definite, as for clones or identical twins
+        return vectors * np.sqrt(np.maximum(values, 0))
 
     def can_be(self, other: "Relatives") -> bool:
         """Whether a term with this covariance can have the other, at some value of its parameters."""
