@@ -5,6 +5,7 @@ Each has its picture in `ct.plot`: `normal_qq`, `scale_location` and `quantile_r
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,8 @@ from corrteach.inference.simulated import (
 )
 from corrteach.inference.tables import check_fit, health
 from corrteach.models.parts.methods import LeastSquares
-from corrteach.models.results import Fit, pearson
+from corrteach.models.results import Fit, Results, expected_zeros, pearson
+from corrteach.solvers.families.family import WITH_ZEROS
 from corrteach.solvers.pruning import Forks
 from corrteach.solvers.residuals.evolved import OnTree
 
@@ -111,36 +113,43 @@ def dispersion(
     return simulate_test(title, (fit.formula,), statistic, fit, n=n, seed=seed, n_jobs=n_jobs)
 
 
-def zeros(fit: Fit, n: int = 1000, seed: Seed = None, *, tail: str = "upper") -> SimulatedTest:
-    """Test for too many zeros (too few, with `tail="lower"`), against `n` data sets simulated from the fit.
+def zeros(
+    fit: Fit, n: int = 1000, seed: Seed = None, *, tail: str = "upper", n_jobs: int | None = None
+) -> SimulatedTest:
+    """Test for too many zeros (too few, with `tail="lower"`), against `n` refits.
 
-    The fit has already adapted to the zeros in the data, so the P-value errs on the large side.
+    A fit adapts to the zeros in its data, and a negative binomial can hide most of an excess in its k. So
+    each simulated data set is judged against its own refit. Its null draw is its zeros, less those that its
+    refit expects, plus those that `fit` expects.
     """
     _check_counts(fit, "zeros", tail)
+    if fit.model.is_binary or fit.model.measure == WITH_ZEROS:
+        raise InputError(
+            "This model is fitted to match its number of zeros, so counting them cannot check it. Use "
+            "ct.plot.quantile_residuals."
+        )
+    observed, expected = int((fit.responses == 0).sum()), expected_zeros(fit)
 
-    def task(rng: np.random.Generator, count: int) -> Floats:
-        return (fit.simulate(count, seed=rng) == 0).sum(1, dtype=float)
+    def adjusted(refits: Results, _: object) -> Floats:
+        return (refits.responses == 0).sum(1) - expected_zeros(refits) + expected
 
-    null = np.concatenate(runner.collect(task, checked_size(n, 1), chunk_size(fit), seed))
-    observed = int((fit.responses == 0).sum())
-    found = f"Zeros in the data: {observed:,}. The model expects {null.mean():.1f}."
-    too_many = tail != "lower" and (null >= observed).mean() < 0.05
-    notes = (f"{found} {_next_step(fit)}" if too_many else found, *health(fit))
-    return SimulatedTest(
-        "Zeros against expectation", "zeros", observed, null, tail, (fit.formula,), notes=notes
-    )
+    title, statistic = "Zeros against expectation", Statistic(fit, "zeros", adjusted, tail)
+    test = simulate_test(title, (fit.formula,), statistic, fit, n=n, seed=seed, n_jobs=n_jobs)
+    found = f"Zeros in the data: {observed:,}. The model expects {np.nanmean(test.null):.1f}."
+    too_many = tail != "lower" and (test.null >= observed).mean() < 0.05
+    note = f"{found} {_next_step(fit)}" if too_many else found
+    return replace(test, statistic=observed, notes=(note, *test.notes))
 
 
 def _next_step(fit: Fit) -> str:
     """What to try for too many zeros. Overdispersion gives them too, and is the commoner cause."""
     family = fit.model.family
     wider = {"poisson": "nbinom2", "binomial": "betabinomial"}.get(family.name.split()[-1])
-    steps = [f'family="{wider}"'] * bool(wider and not fit.model.is_binary)
-    if family.coefficients:
-        steps.append("more predictors in zeros=")
-    elif not (family.has_own_mean or fit.model.is_binary):
-        steps.append('zeros="~ 1" for extra zeros (in glm or glmm)')
-    return f"Try {', then '.join(steps or ['other predictors'])}, and rank the fits with compare."
+    further = (
+        "more predictors in zeros=" if family.coefficients else 'zeros="~ 1" for extra zeros (in glm or glmm)'
+    )
+    steps = f'family="{wider}", then {further}' if wider else further
+    return f"Try {steps}, and rank the fits with compare."
 
 
 def _check_counts(fit: Fit, caller: str, tail: str) -> None:

@@ -259,11 +259,15 @@ class Results(printing.Printed):
 
     @cached_property
     def _fitted(self) -> Floats:
-        def fitted(y: Floats, estimates: Estimates, sets: slice) -> Floats:
-            eta = self.model.fixed_part(estimates.params, sets) + self.model.random_values(y, estimates, sets)
-            return self.model.family_at(estimates, sets).mean(eta)
+        return self.model.family_at(self.estimates).mean(self._linear_predictor())
 
-        return np.concatenate(self._in_batches(fitted))
+    def _linear_predictor(self) -> Floats:
+        def of_batch(y: Floats, estimates: Estimates, sets: slice) -> Floats:
+            return self.model.fixed_part(estimates.params, sets) + self.model.random_values(
+                y, estimates, sets
+            )
+
+        return np.concatenate(self._in_batches(of_batch))
 
 
 class Fit(Results):
@@ -428,6 +432,14 @@ class Refits(Results):
 
     def _labelled(self, values: Floats, labels: Sequence[Any] | pd.Index) -> pd.DataFrame:
         return pd.DataFrame(values, columns=labels, copy=True)
+
+
+def expected_zeros(fits: Results) -> Floats:
+    """Σ P(y = 0) for each data set, given its random effects."""
+    model, eta = fits.model, fits._linear_predictor()
+    family, zero = model.family_at(fits.estimates), np.zeros(eta.shape)
+    weights = 1 if model.residual.weights is None else model.residual.weights
+    return np.exp(weights * (family.kernel(eta, zero) + family.constants(zero))).sum(1)
 
 
 def pearson(fits: Results) -> Floats:

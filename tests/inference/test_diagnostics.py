@@ -93,7 +93,17 @@ def test_dispersion_and_zeros_expose_the_poisson(d):
     assert ct.checks.zeros(right, 199, seed=1).pvalue > 0.05
 
 
+@pytest.mark.parametrize(("share", "least", "most"), [(0, 0.015, 0.09), (0.3, 0.7, 1)])
+def test_a_negative_binomial_cannot_hide_extra_zeros_in_its_k(share, least, most):
+    rng = np.random.default_rng(0)
+    Y = rng.poisson(rng.gamma(4, 1, (200, 120))) * (rng.random((200, 120)) >= share)
+    tests = [ct.checks.zeros(ct.glm("y ~ 1", {"y": y}, "nbinom2"), 99, seed=rng) for y in Y]
+    assert least < np.mean([test.pvalue <= 0.05 for test in tests]) <= most
+
+
 def test_checks_that_mean_nothing_are_refused(d):
+    with pytest.raises(ct.InputError, match="fitted to match"):
+        ct.checks.zeros(ct.glm("I(over > 2) ~ x", d, "binomial"))
     with pytest.raises(ct.InputError, match="continuous"):
         ct.checks.zeros(ct.lm("y ~ x", d))
     with pytest.raises(ct.InputError, match="cannot be overdispersed"):
