@@ -112,6 +112,16 @@ def whole_grid(design: Design, grid: Grid) -> pd.DataFrame:
     return pd.MultiIndex.from_product(values.values(), names=list(values)).to_frame(index=False)
 
 
+def exposure(design: Design, grid: Grid) -> str:
+    """Words such as " at area = 2", for the numbers in an offset that the grid holds."""
+    places = []
+    for name in columns_in(design.recipe.offsets, design.frame):
+        if name in grid.others and (values := grid.others[name]).dtype.kind in "iuf":
+            listed = " and ".join(f"{value:.3g}" for value in values)
+            places.append(f"{name} = {listed}" if len(values) == 1 else f"the average of {name} = {listed}")
+    return f" at {', '.join(places)}" if places else ""
+
+
 def held_offsets(design: Design, grid: Grid) -> Floats:
     """Each row's offset, were the predictors that the grid does not name held as they are there."""
     offsets = design.recipe.offsets

@@ -16,6 +16,7 @@ from corrteach.design.grid import (
     Grid,
     Names,
     check_rows,
+    exposure,
     measurement,
     position_of,
     reference_grid,
@@ -77,7 +78,7 @@ def means_on(fit: Fit, grid: Grid, scale: str, level: float, *, profile: bool = 
         )
         found = replace(found, notes=(*found.notes, note))
     source = f", carried back from {fit.model.design.response}" * bool(back and _transform(fit))
-    test = f"Means of {way.name}{source}, with {100 * level:g}% intervals."
+    test = f"Means of {way.name}{exposure(fit.model.design, grid)}{source}, with {100 * level:g}% intervals."
     return found.table(fit, grid.index, way, test, tested=False)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import special
 
+from corrteach.models.hypotheses.replication import Stratum
 from corrteach.models.hypotheses.wald import containing
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
@@ -213,6 +214,12 @@ def health(model: Model, estimates: Estimates) -> list[str]:
             "infinity. Where a standard error is huge, that estimate and its P-value mean nothing. "
             + ("" if model.no_likelihood else "Likelihood ratio tests (lrt, anova) still work.")
         )
+    if group := _pseudoreplicated_zeros(model):
+        notes.append(
+            f"A predictor in zeros= varies mostly among the levels of {group}, but zeros= has no random "
+            "terms. If some levels are prone to zeros, its tests raise too many false alarms. Test it on "
+            "presence and absence too, with I(y > 0) in a binomial glmm."
+        )
     if not estimates.converged[0]:
         notes.append("THE FIT DID NOT CONVERGE. Do not report these numbers; try a simpler model.")
         if model.family.coefficients and model.is_mixed:
@@ -221,6 +228,15 @@ def health(model: Model, estimates: Estimates) -> list[str]:
                 'approximation can break down between the two. Try family="nbinom2" without zeros=.'
             )
     return notes
+
+
+def _pseudoreplicated_zeros(model: Model) -> str:
+    """A grouping whose effects could mimic more of the model of zeros than its intercept, if there is one."""
+    if len(model.family.coefficients) < 2:
+        return ""
+    Q = np.linalg.qr(model.design.submodels["zeros"].X[0]).Q
+    groups = (term for term in model.design.random if 2 * len(term.levels) <= len(Q))
+    return next((term.group for term in groups if Stratum(term, Q).mostly_among.shape[1] > 1), "")
 
 
 def _boundary_notes(model: Model, estimates: Estimates) -> list[str]:

@@ -14,6 +14,7 @@ from corrteach.design.factors import label_of
 from corrteach.design.formula import columns_in
 from corrteach.design.grid import (
     Grid,
+    exposure,
     held_offsets,
     is_logged,
     measurement,
@@ -253,9 +254,7 @@ def _response_label(fit: Fit, grid: Grid) -> str:
     design, name = fit.model.design, response_scale(fit).name
     if design.trials is not None or design.response_levels:
         return f"Probability that {name}" if design.response_levels else "Proportion"
-    held = [one for one in columns_in(design.recipe.offsets, design.frame) if one in grid.others]
-    exposures = [f"{one} = {grid.others[one][0]:.3g}" for one in held if len(grid.others[one]) == 1]
-    return f"{name} at {', '.join(exposures)}" if exposures else name
+    return name + exposure(design, grid)
 
 
 def _finish(ax: Axes, fit: Fit, grid: Grid, table: pd.DataFrame, observed: Floats, title: str) -> None:

@@ -145,3 +145,21 @@ def test_refusals_say_where_to_go(call, message):
 def test_the_zeta_function_is_scipys(order):
     z = np.geomspace(1e-8, 1e8, 200)
     np.testing.assert_allclose(hurwitz_zeta(order, z), special.zeta(order, z), 1e-12)
+
+
+def test_a_predictor_of_the_zeros_that_belongs_to_groups_is_called_out():
+    rng, plot = np.random.default_rng(0), np.repeat(np.arange(24), 8)
+    counts = rng.poisson(np.exp(1.8 + rng.normal(0, 0.4, 24)[plot])) * (rng.random(192) > 0.3)
+    d = {"plot": plot, "grazed": plot % 2, "rain": rng.normal(size=192), "n": counts}
+    among, within, plain = (
+        ct.glmm("n ~ grazed + (1|plot)", d, "poisson", zeros=one) for one in ("~ grazed", "~ rain", "~ 1")
+    )
+    assert "levels of plot" in among.health[0] and "false alarms" in " ".join(ct.lrt(among, plain).notes)
+    assert not within.health and not plain.health
+
+
+def test_means_name_the_exposure_that_they_are_for():
+    d = {"f": list("aabb"), "area": [1, 3, 1, 3], "n": [2, 6, 4, 12]}
+    fit = ct.glm("n ~ f + offset(log(area))", d, "poisson")
+    assert "Means of n at the average of area = 1 and 3," in str(ct.means(fit, "f"))
+    assert "Means of n at area = 1," in str(ct.means(fit, "f", at={"area": 1}))
