@@ -27,7 +27,7 @@ from corrteach.solvers.families.family import INVERSE, Family
 from corrteach.solvers.fixed_effects import Predictors
 from corrteach.solvers.likelihood.glm import GlmFit, fit_glm, fit_jointly, leading_covariance
 from corrteach.solvers.linalg import Scatter, diagonal, dot, take
-from corrteach.solvers.parameters import SD, Parameters
+from corrteach.solvers.parameters import SD, Decay, Parameters
 from corrteach.solvers.search.multistart import ON_EDGE, ROUGH, Starts, multistart, other_sides
 from corrteach.solvers.search.optimise import Minimum, minimise
 
@@ -373,13 +373,16 @@ def _has_empty_group(terms: Parameters, y: Floats) -> Flags:
 def _faint_processes(x: Floats, of_theta: slice, terms: Parameters, rate: int) -> Floats:
     """x with a weaker latent process at each start of its `rate`, which has no slope at an SD of zero.
 
-    The process's SD is the last of θ. The variance that it gives up goes to any random terms.
+    The process's SD is the last of θ. The variance that it gives up goes to any random terms. A process
+    that ended as independent noise keeps its SD, since there too the rate has no slope.
     """
-    starts = terms.shapes[rate].starts
-    points = np.repeat(x[:, None], len(starts), 1)
+    fading = terms.shapes[rate]
+    points = np.repeat(x[:, None], len(fading.starts), 1)
     theta, takers = points[..., of_theta], np.flatnonzero(terms.is_sd[:-1])
-    theta[..., takers] = np.hypot(theta[..., takers], 0.9 * theta[..., -1:])
-    theta[..., rate], theta[..., -1] = starts, np.maximum(np.abs(theta[..., -1]) / 2, 0.12)
+    is_noise = isinstance(fading, Decay) and fading.is_absent(fading.value(theta[..., rate]))
+    kept = np.where(is_noise, 1, 0.5) * np.abs(theta[..., -1])
+    theta[..., takers] = np.hypot(theta[..., takers], np.sqrt(theta[..., -1] ** 2 - kept**2)[..., None])
+    theta[..., rate], theta[..., -1] = fading.starts, np.maximum(kept, 0.12)
     return points
 
 
