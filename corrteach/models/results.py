@@ -20,6 +20,7 @@ from corrteach.models.hypotheses.term_tests import Tests
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.model import Model
 from corrteach.models.parts.responses import check_response, check_varies
+from corrteach.solvers.families.family import Family
 from corrteach.solvers.linalg import one_blas_thread
 
 Overrides = Mapping[str, ArrayLike] | None
@@ -259,13 +260,14 @@ class Results(printing.Printed):
 
     @cached_property
     def _fitted(self) -> Floats:
-        return self.model.family_at(self.estimates).mean(self._linear_predictor())
+        return self._at_modes(lambda family, eta: family.mean(eta))
 
-    def _linear_predictor(self) -> Floats:
+    def _at_modes(self, compute: Callable[[Family, Floats], Floats]) -> Floats:
+        """Something of each data set's family and linear predictor, random effects included."""
+
         def of_batch(y: Floats, estimates: Estimates, sets: slice) -> Floats:
-            return self.model.fixed_part(estimates.params, sets) + self.model.random_values(
-                y, estimates, sets
-            )
+            eta = self.model.fixed_part(estimates.params, sets) + self.model.random_values(y, estimates, sets)
+            return compute(self.model.family_at(estimates, sets), eta)
 
         return np.concatenate(self._in_batches(of_batch))
 
@@ -436,10 +438,13 @@ class Refits(Results):
 
 def expected_zeros(fits: Results) -> Floats:
     """Σ P(y = 0) for each data set, given its random effects."""
-    model, eta = fits.model, fits._linear_predictor()
-    family, zero = model.family_at(fits.estimates), np.zeros(eta.shape)
-    weights = 1 if model.residual.weights is None else model.residual.weights
-    return np.exp(weights * (family.kernel(eta, zero) + family.constants(zero))).sum(1)
+    weights = 1 if fits.model.residual.weights is None else fits.model.residual.weights
+
+    def expected(family: Family, eta: Floats) -> Floats:
+        zero = np.zeros(eta.shape)
+        return np.exp(weights * (family.kernel(eta, zero) + family.constants(zero))).sum(1)
+
+    return fits._at_modes(expected)
 
 
 def pearson(fits: Results) -> Floats:
