@@ -37,6 +37,7 @@ from corrteach.solvers.linalg import (
 
 NARROW = 3
 COSTLY = 60  # effects that cross the blocks
+CELLS_FOR_A_ROW = 5  # of the dense part, which take as long
 HEAVY = 1000.0  # weights beyond this, as of large counts, cost an explicit inverse too many digits
 
 
@@ -58,7 +59,9 @@ class Blocked(Covariance):
 
     @property
     def is_costly(self) -> bool:
-        return self.layout.n_rest >= COSTLY
+        """Differences repeat the dense part at about K² points; a gradient passes over the rows instead."""
+        rest, rows = self.layout.n_rest, len(self.parameters.effects[0].groups)
+        return rest >= COSTLY and (self.parameters.size * rest) ** 2 > CELLS_FOR_A_ROW * rows
 
     def take(self, sets: Sets) -> Self:
         weights = None if self.weights is None else take(self.weights, sets)
