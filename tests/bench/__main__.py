@@ -118,7 +118,8 @@ def commands():
         timed("`book`", "book", "--out", Path(folder, "site"))
 
 
-SECTIONS = {section.__name__: section for section in (models, inference, scaling, chapters, files, commands)}
+# The chapters come first, since a process starts with its parent's peak memory.
+SECTIONS = {section.__name__: section for section in (chapters, models, inference, scaling, files, commands)}
 if unknown := set(sys.argv[1:]) - SECTIONS.keys():
     sys.exit(f"No section {unknown.pop()!r}. The sections are: {', '.join(SECTIONS)}.")
 for chosen in sys.argv[1:] or SECTIONS:
