@@ -54,3 +54,12 @@ def test_no_class_has_several_bases():
     trees = (ast.parse(file.read_text(encoding="utf-8")) for file in PACKAGE.rglob("*.py"))
     classes = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
     assert classes and not [one.name for one in classes if len(one.bases) > 1]
+
+
+def test_no_result_depends_on_an_environment_variable():
+    readers = {
+        file.relative_to(PACKAGE).parts[0]
+        for file in PACKAGE.rglob("*.py")
+        if re.search(r"\b(environ|getenv)\b", file.read_text(encoding="utf-8"))
+    }
+    assert readers == {"course", "surroundings.py"}

@@ -275,10 +275,8 @@ def _two_state(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Su
     def deviance(x: Floats, live: Ints) -> Floats:
         # Firth's penalty, −log|I|, rewards a fast rate. The restricted likelihood has +log|I| in its place.
         held = np.concatenate([coefficients[live, None].repeat(x.shape[1], 1), x[..., -1:]], -1)
-        return (
-            problem.deviance(x, live, 0.1)
-            + float(__import__("os").environ.get("C", 2)) * invert(problem.evaluate(held, live, 0.1)[1])[1]
-        )
+        log_information = invert(problem.evaluate(held, live, 0.1)[1])[1]
+        return problem.deviance(x, live, 0.1) + 2 * log_information
 
     return Surface(
         np.c_[coefficients, RATE.coordinate(estimates.theta["alpha"] * forks.mean_height)],
