@@ -229,9 +229,8 @@ class Gradebook:
         table.writerows([*self.above, [name.partition("\n#")[0] for name in columns]])
         table.writerows([cells.get(name, "") for name in columns] for cells in [*shown.values(), *self.below])
         try:
-            write_whole(
-                self.path, text.getvalue().encode("utf-8-sig")
-            )  # without the mark, Excel garbles accents
+            # Without the byte-order mark, Excel garbles accents.
+            write_whole(self.path, text.getvalue().encode("utf-8-sig"))
         except PermissionError:
             raise InputError(
                 f"{self.path} cannot be written. Close it in your spreadsheet program, and grade again."
