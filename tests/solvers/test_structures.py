@@ -1,6 +1,7 @@
 """Each way of holding the random effects gives what their dense covariance matrix gives."""
 
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import corrteach as ct
-from corrteach.solvers.covariance import blocked, layout
+from corrteach.solvers import sparse_cholesky
+from corrteach.solvers.covariance import blocked, layout, thin
 from corrteach.solvers.covariance.blocked import Blocked
 from corrteach.solvers.covariance.coupling import SparseCoupling
 from corrteach.solvers.covariance.tree import Nested
@@ -94,6 +96,66 @@ def test_crossed_terms_with_either_coupling(terms, equal_weights, sparse, monkey
     blocks = Blocked(model.random.parameters)
     assert isinstance(blocks.layout.coupling, SparseCoupling) == sparse
     check_against_dense(blocks, dense_prior, rng, equal_weights=equal_weights)
+
+
+@pytest.mark.parametrize("core", [2, 12, 100])
+@pytest.mark.parametrize(
+    "terms", ["(1|g) + (1|h)", "(x||g) + (1|h)", "(1|region/g) + (0 + x|h)", "(1|g) + (1|h) + (1|k)"]
+)
+@settings(max_examples=3, derandomize=True, deadline=None)
+@given(st.integers(0, 10**6), st.booleans())
+def test_thinly_crossed_terms_with_any_size_of_core(terms, core, seed, equal_weights):
+    model, dense_prior, rng = model_of(terms, seed, rows=110)
+    small = patch.object(sparse_cholesky, "SMALL_CORE", core)
+    with small, patch.multiple(thin, FEWEST_CROSSING=1, MOST_FILLED=np.inf):
+        structure = thin.Thin.of(model.random.parameters)
+    assert bool(structure.plan.rounds) == (core < 100)
+    check_against_dense(structure, dense_prior, rng, equal_weights=equal_weights)
+
+
+THIN = "x + (1|g) + (1|h)"
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda d: ct.lmm(f"y ~ {THIN}", d),
+        lambda d: ct.lmm(f"y ~ {THIN}", d, weights="w", ddf="kenward-roger"),
+        lambda d: ct.lmm(f"y ~ {THIN}", d, dispersion="~ x"),
+        lambda d: ct.lmm(f"noise ~ {THIN}", d),
+        lambda d: ct.lmm(f"precise ~ {THIN}", d),
+        lambda d: ct.meta(f"y ~ {THIN}", d, "w"),
+        lambda d: ct.glmm(f"count ~ {THIN}", d, "poisson"),
+        lambda d: ct.glmm(f"huge ~ {THIN}", d, "poisson"),
+        lambda d: ct.glmm(f"count ~ {THIN}", d, "poisson", method="pql"),
+        lambda d: ct.glmm(f"I(count * kept) ~ {THIN}", d, "poisson", zeros="~ 1"),
+    ],
+)
+def test_a_thin_design_gives_what_the_blocks_give(fit):
+    rng = np.random.default_rng(0)
+    g, h, x = rng.integers(420, size=1300), rng.integers(330, size=1300), rng.normal(size=1300)
+    eta, noise = (
+        0.3 * x + 0.6 * rng.normal(size=420)[g] + 0.4 * rng.normal(size=330)[h],
+        rng.normal(size=1300),
+    )
+    d = pd.DataFrame({"g": g, "h": h, "x": x, "y": eta + noise, "noise": noise, "precise": eta + noise / 300})
+    d = d.assign(count=rng.poisson(np.exp(eta + 1)), huge=rng.poisson(np.exp(eta + 12)))
+    d = d.assign(w=rng.uniform(0.3, 1, 1300), kept=rng.binomial(1, 0.8, 1300))
+
+    def results():
+        one = fit(d)
+        assert one.converged
+        numbers = one.params, one.bse, one.variances, 1 / one.df, one.fittedvalues, [one.llf]
+        bands = one.predict(d[:4].assign(g=g[4:8]), interval="confidence", random=True)
+        return type(one.model.covariance.general or one.model.covariance), np.hstack(
+            [*numbers, *bands.to_numpy()]
+        )
+
+    kind, ours = results()
+    with patch.object(thin, "FEWEST_CROSSING", np.inf):
+        other, expected = results()
+    assert (kind, other) == (thin.Thin, Blocked)
+    np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-5)
 
 
 def test_a_tree_too_large_for_its_matrix_is_fitted_predicted_and_compared():

@@ -13,6 +13,7 @@ from corrteach.solvers.covariance.kronecker import kronecker_for
 from corrteach.solvers.covariance.pedigree import Rotated
 from corrteach.solvers.covariance.protocol import Covariance
 from corrteach.solvers.covariance.spectral import diagonalise, rotated_pagel
+from corrteach.solvers.covariance.thin import Thin
 from corrteach.solvers.covariance.tree import Contrasts, Nested
 from corrteach.solvers.covariance.two_way import Side
 from corrteach.solvers.covariance.whitened import Reweighted, Whitened
@@ -88,10 +89,12 @@ def choose_covariance(random: RandomTerms, residual: Residual, family: Family) -
 
 
 def general_covariance(parameters: Parameters, phylogeny: Forks | None) -> Covariance:
-    """A back end that can do everything: the sweep if the terms form a tree, and otherwise the blocks."""
+    """A back end that can do everything: for terms that form a tree, that barely meet, or any others."""
     effects = parameters.effects
     may_nest = phylogeny or (len(effects) > 1 and not any(effect.related for effect in effects))
-    return (Nested.of(parameters, phylogeny) if may_nest else None) or Blocked(parameters)
+    return (
+        (Nested.of(parameters, phylogeny) if may_nest else None) or Thin.of(parameters) or Blocked(parameters)
+    )
 
 
 def _pooling_pays(general: Covariance, random: RandomTerms) -> bool:

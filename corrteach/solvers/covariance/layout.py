@@ -111,8 +111,7 @@ class Layout:
 
     def __init__(self, parameters: Parameters, groupings: Sequence[tuple[Ints, int]] = ()) -> None:
         self.parameters, effects = parameters, parameters.effects
-        plans = (_Plan(effects, *grouping) for grouping in groupings or _groupings(effects))
-        plan = min(plans, key=lambda plan: (plan.cells > MOST_CELLS, plan.cost))
+        plan = cheapest_plan(effects, groupings)
         self.n_blocks, self.width, self.n_rest = plan.n_blocks, plan.width, plan.n_rest
         self.cells = plan.cells
         if self.cells > MOST_CELLS:
@@ -188,12 +187,14 @@ def _squares(Z: Scatter, local: Ints, width: int) -> Scatter:
     return Z.pairs(Z, Z.targets[:, :, None] * width + local[:, None], Z.size * width)
 
 
-def _groupings(effects: Sequence[Effect]) -> list[tuple[Ints, int]]:
-    """The candidates for blocks."""
-    return list({id(effect.groups): (effect.groups, effect.n_groups) for effect in effects}.values())
+def cheapest_plan(effects: Sequence[Effect], groupings: Sequence[tuple[Ints, int]] = ()) -> "Plan":
+    """With blocks from one of these groupings; by default, from one of the effects' own."""
+    own = {id(effect.groups): (effect.groups, effect.n_groups) for effect in effects}
+    plans = (Plan(effects, *grouping) for grouping in groupings or own.values())
+    return min(plans, key=lambda plan: (plan.cells > MOST_CELLS, plan.cost))
 
 
-class _Plan:
+class Plan:
     """Which effects fall inside the blocks of one grouping, and what the arithmetic would cost."""
 
     def __init__(self, effects: Sequence[Effect], blocks: Ints, n_blocks: int) -> None:
