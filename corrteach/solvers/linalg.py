@@ -118,15 +118,19 @@ def invert(matrices: Floats) -> tuple[Floats, Floats]:
         return _sweep(matrices)
     if size >= LARGE or matrices.size == size**2:  # for one alone, NumPy's checks are most of the work
         return _invert_in_place(matrices.copy())
-    factor = cholesky(matrices)
-    logdet = 2 * np.log(diagonal(factor)).sum(-1)
-    if size < 10 and np.isfinite(logdet).all():
-        inverse_factor = np.linalg.inv(factor)
-    else:  # NumPy has no triangular inverse, which takes an eighth of the work
-        inverse_factor = np.ascontiguousarray(factor)
-        for one in inverse_factor.reshape(-1, size, size).mT:
-            lapack.dtrtri(one, overwrite_c=True)
-    return inverse_factor.mT @ inverse_factor, logdet
+    factor = inverse_factors(matrices.copy())
+    return factor.mT @ factor, -2 * np.log(diagonal(factor)).sum(-1)
+
+
+def inverse_factors(matrices: Floats) -> Floats:
+    """K with K′K the inverse, in place of each matrix. NumPy has no triangular inverse."""
+    factorise, invert_triangle = lapack.dpotrf, lapack.dtrtri
+    for one in matrices.reshape(-1, *matrices.shape[-2:]).mT:  # transposed, they are in LAPACK's order
+        # The last argument of each says to overwrite. Keywords would add a fifth to the time.
+        if factorise(one, 0, 1, 1)[1]:
+            one[...] = np.nan
+        invert_triangle(one, 0, 0, 1)
+    return matrices
 
 
 def _invert_pairs(matrices: Floats) -> tuple[Floats, Floats]:

@@ -380,6 +380,34 @@ class Parameters:
         return np.concatenate(widened, -1)
 
 
+@dataclass(frozen=True)
+class Unfolded:
+    """Coordinates u = √(x² + c²) − c ≥ 0 for those x that are `squared`, and u = x for the rest.
+
+    In an SD, the deviance near zero can be as flat as x⁴, and Newton's method crawls. There u is in
+    proportion to the variance, so one step can reach zero, and the slope says whether to leave it.
+    """
+
+    squared: Flags
+
+    KNEE = 0.8  # c
+    ZERO = 1e-8  # the x of u = 0, which still has a slope to divide by
+
+    @cached_property
+    def floor(self) -> Floats:
+        return np.where(self.squared, 0, -np.inf)
+
+    def of(self, x: Floats) -> Floats:
+        return np.where(self.squared, np.hypot(x, self.KNEE) - self.KNEE, x)
+
+    def folded(self, u: Floats) -> Floats:
+        return np.where(self.squared, np.maximum(np.sqrt(np.abs(u * (u + 2 * self.KNEE))), self.ZERO), u)
+
+    def stretch(self, x: Floats) -> Floats:
+        """dx/du."""
+        return np.where(self.squared, np.hypot(x, self.KNEE) / x, 1)
+
+
 @cache
 def _triangles(columns: tuple[int, ...]) -> tuple[list[tuple[Ints, ...]], list[slice], list[bool]]:
     """Each triangle's cells and its part of θ, and which coordinates are on a diagonal."""

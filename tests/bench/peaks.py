@@ -22,7 +22,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import corrteach as ct
-from corrteach.solvers.likelihood import glm, laplace, two_state_starts
+from corrteach.solvers.likelihood import glm, laplace_search, two_state_starts
 from corrteach.solvers.search import multistart
 from corrteach.solvers.likelihood.gaussian import Likelihood
 from tests.bench.workloads import ATTRACTION, community, species, with_responses
@@ -101,7 +101,7 @@ def heights(model, responses, move=None):
 
     with ExitStack() as patches:
         if move and (model.is_mixed or model.is_gaussian):
-            for module in (multistart, laplace):
+            for module in (multistart, laplace_search):
                 patches.enter_context(patch.object(module, "multistart", one_search))
         elif move:
             patches.enter_context(patch.object(glm, "minimise", one_descent))

@@ -24,7 +24,7 @@ from corrteach.solvers.likelihood.glm import (
     joint_covariance,
     leading_covariance,
 )
-from corrteach.solvers.likelihood.laplace import LaplaceFit, fit_laplace
+from corrteach.solvers.likelihood.laplace_search import LaplaceFit, fit_laplace
 from corrteach.solvers.likelihood.pql import fit_pql
 from corrteach.solvers.likelihood.two_state_starts import fit_two_state
 from corrteach.solvers.linalg import Sets, dot, take

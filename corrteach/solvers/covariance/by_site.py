@@ -19,7 +19,7 @@ from corrteach.arrays import Floats
 from corrteach.solvers.covariance.layout import MOST_CELLS
 from corrteach.solvers.covariance.protocol import Covariance
 from corrteach.solvers.covariance.two_way import Side
-from corrteach.solvers.linalg import Scatter, Sets, diagonal, dot, invert, take, times
+from corrteach.solvers.linalg import Scatter, Sets, diagonal, invert, product, take, times
 from corrteach.solvers.parameters import SD
 
 EMPTY_CELL = 1e-12  # the weight of a vacant cell, or of a row that is predicted perfectly
@@ -52,7 +52,7 @@ class BySite(Covariance):
         ratios, table = SD.variance(theta), self.table(by_row)
         rotated = self.vectors @ table @ self.basis
         across = (rotated * (ratios @ self.of_lines).reshape(rotated.shape)) @ self.basis.T
-        return self.by_row(table @ self.within(ratios) + self.vectors.mT @ across)
+        return self.by_row(table @ self.within(ratios) + product(self.vectors.mT, across))
 
     def within(self, ratios: Floats) -> Floats:
         """Σ."""
@@ -108,8 +108,14 @@ class _SiteSmoother:
         for j in range(count):
             self.factor[:, j * lines : (j + 1) * lines, j * lines : (j + 1) * lines] = factors[:, j]
         self._pairs = (vectors[:, :, None] * vectors[:, None]).reshape(len(vectors), -1, places)
-        sums = (self._pairs @ self.H.reshape(sets, places, -1)).reshape(sets, count, count, lines, lines)
-        self.Q = sums.swapaxes(2, 3).reshape(self.factor.shape)
+        by_place = self.H.reshape(sets, places, -1)
+        self._total = (np.ones(places) @ by_place).reshape(sets, lines, lines)
+        self.Q = (
+            (self._pairs @ by_place)
+            .reshape(sets, count, count, lines, lines)
+            .swapaxes(2, 3)
+            .reshape(self.factor.shape)
+        )
         precision = self.factor.mT @ self.Q @ self.factor
         diagonal(precision)[...] += 1
         inverse, logdet = invert(precision)
@@ -122,13 +128,14 @@ class _SiteSmoother:
         return self.structure.by_row(working - (self.H @ (working - lines)[..., None])[..., 0] / self.weights)
 
     def variances(self) -> Floats:
-        inverse = diagonal(self.H) - dot(self._through_lines, self.H)
+        inverse = diagonal(self.H) - np.einsum("bsji,bsji->bsi", self._through_lines, self.H)
         return self.structure.by_row((1 - inverse / self.weights) / self.weights)
 
     def slopes(self, left: Floats, right: Floats) -> Floats:
         structure, (sets, _, lines) = self.structure, self.weights.shape
         left, right = structure.table(left), structure.table(right)
-        within = self.H.sum(1) - (self._through_lines @ self.H).sum(1) - left.mT @ right
+        stacked, through = self.H.reshape(sets, -1, lines), self._through_lines.reshape(sets, -1, lines)
+        within = self._total - stacked.mT @ through - left.mT @ right
         across = self.Q - self.Q @ self.R @ self.Q - self._collect(left) * self._collect(right).mT
         count = structure.vectors.shape[1]
         blocks = np.einsum("bjljm->bjlm", across.reshape(sets, count, lines, count, lines))
@@ -138,10 +145,10 @@ class _SiteSmoother:
 
     @cached_property
     def _through_lines(self) -> Floats:
-        """H·ZRZ′ within each place."""
+        """ZRZ′·H within each place."""
         (sets, _, lines), count = self.weights.shape, self.structure.vectors.shape[1]
         by_pair = self.R.reshape(sets, count, lines, count, lines).swapaxes(2, 3).reshape(sets, -1, lines**2)
-        return self.H @ (self._pairs.mT @ by_pair).reshape(self.H.shape)
+        return product(self._pairs.mT, by_pair).reshape(self.H.shape) @ self.H
 
     def _collect(self, table: Floats) -> Floats:
         """Z′t, as columns."""
@@ -150,4 +157,4 @@ class _SiteSmoother:
     def _spread(self, effects: Floats) -> Floats:
         """Zu."""
         vectors = self.structure.vectors
-        return vectors.mT @ effects.reshape(len(effects), vectors.shape[1], self.structure.shape[1])
+        return product(vectors.mT, effects.reshape(len(effects), vectors.shape[1], self.structure.shape[1]))

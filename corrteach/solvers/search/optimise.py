@@ -57,10 +57,12 @@ def minimise(
     tolerance: float = TOLERANCE,
     iterations: int = 200,
     known: Minimum | None = None,
+    floor: Floats | None = None,
 ) -> Minimum:
     """Minimise from `start` (sets, K), halving steps that go uphill and dropping finished data sets.
 
     Given a `known` minimum for each start, a search gives up once it heads there or cannot hope to beat it.
+    No coordinate goes below its `floor`.
     """
     sets = np.arange(len(start)) if sets is None else sets
     x = start.copy()
@@ -68,7 +70,7 @@ def minimise(
     assert first is not None
     found = Minimum(x.copy(), value.copy(), first.copy(), np.zeros(len(x), bool))
     hessian, live = first, np.arange(len(x))
-    step, gain, convex = _newton(gradient, hessian)
+    step, gain, convex = _newton(gradient, hessian, x, floor)
     promise, arriving = _promise(step, gradient, hessian), np.zeros(len(x), bool)
     if known is not None:
         same_peak = np.minimum(np.abs(start - known.x).max(1) / 3, SAME_PEAK)
@@ -98,7 +100,8 @@ def minimise(
             new_hessian = _bfgs(convex, step, new_gradient - gradient)
         moved = (new_value < value) & np.isfinite(new_gradient.sum(1))
         stalled = moved & (value - new_value < tolerance / 10)
-        proposal = (x + step, new_value, new_gradient, new_hessian, *_newton(new_gradient, new_hessian))
+        onward = _newton(new_gradient, new_hessian, x + step, floor)
+        proposal = (x + step, new_value, new_gradient, new_hessian, *onward)
         if moved.all():
             x, value, gradient, hessian, step, gain, convex = proposal
         else:
@@ -112,7 +115,9 @@ def minimise(
     return found
 
 
-def _newton(gradient: Floats, hessian: Floats) -> tuple[Floats, Floats, Floats]:
+def _newton(
+    gradient: Floats, hessian: Floats, x: Floats, floor: Floats | None
+) -> tuple[Floats, Floats, Floats]:
     """A downhill step, the gain that the gradient promises, and a positive definite Hessian."""
     inverse, logdet = invert(hessian)
     step, convex = -times(inverse, gradient), hessian.copy()
@@ -130,8 +135,25 @@ def _newton(gradient: Floats, hessian: Floats) -> tuple[Floats, Floats, Floats]:
         step[bent] = times(axes, -np.copysign(length, slope))
         gain[bent] = dot(np.abs(slope), length) / 2
         convex[bent] = (axes * size[:, None]) @ axes.mT
+    if floor is not None and (blocked := (held := x + step < floor).any(1)).any():
+        slope, curved = gradient[blocked], convex[blocked]
+        step[blocked] = bounded_step(slope, curved, floor - x[blocked], held[blocked])
+        gain[blocked] = _promise(step[blocked], slope, curved)
     longest = np.abs(step).max(1, keepdims=True)
     return step * (LONGEST_STEP / np.maximum(longest, LONGEST_STEP)), gain, convex
+
+
+def bounded_step(gradient: Floats, hessian: Floats, least: Floats, held: Flags) -> Floats:
+    """The s ≥ `least` that minimises g′s + s′Hs/2, from a guess at which coordinates are `held` there."""
+    identity = np.eye(held.shape[1])
+    for _ in range(2 * len(identity)):
+        step = np.where(held, least, 0)
+        among_free = np.where(held[:, None] | held[:, :, None], identity, hessian)
+        step -= times(invert(among_free)[0], ~held * (gradient + times(hessian, step)))
+        before, held = held, np.where(held, gradient + times(hessian, step) > 0, step < least)
+        if (held == before).all():
+            break
+    return np.maximum(step, least)
 
 
 def _promise(step: Floats, gradient: Floats, hessian: Floats) -> Floats:
