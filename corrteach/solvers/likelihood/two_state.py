@@ -49,22 +49,28 @@ class TwoState:
         forks, Q = self.forks.take(sets), take(self.predictors.Q, sets)
         eta = (Q @ x[..., :-1].mT + take(self.offset, sets)[..., None]).transpose(1, 0, 2).copy()
         alpha = RATE.value(x[..., -1]) / forks.mean_height[:, None]
-        odds = np.exp(eta)
-        absent = 1 / (1 + odds)
-        p, q = (odds * absent).mean(0), absent.mean(0)
-        gap = (eta - np.log(p / q)) ** 2
-        gap /= np.sqrt(gap + rounding**2 + 1e-30)  # |logit μ − logit p|, exact both at zero and far from it
-        inherited = np.exp(gap / -2)  # m over the standard deviation
-        present, root_odds = self.y[sets].T[..., None] > 0, np.sqrt(odds)
-        llf = np.log(absent * np.where(present, odds, 1)).sum(0)
-        at_tips = inherited * np.where(present, 1 / root_odds, -root_odds)
-        llf += _dependence(forks, at_tips, alpha, (q - p) / np.sqrt(p * q))
-
-        lengths, log_scale = stationary_lengths(forks, alpha)
-        scale = np.exp(log_scale)
-        lengths[: forks.n_tips] += np.expm1(gap) * scale**2
-        scale *= root_odds * absent / inherited
+        llf, lengths, scale = _on_tree(forks, eta, self.y[sets].T, alpha, rounding)
         return llf, forks.products(lengths, Q.T[..., None] * scale)[1]
+
+
+def _on_tree(
+    forks: Forks, eta: Floats, y: Floats, alpha: Floats, rounding: float
+) -> tuple[Floats, Floats, Floats]:
+    """ℓ; and branch lengths and a scale for X, with which Brownian motion has the trait's information."""
+    odds = np.exp(eta)
+    absent = 1 / (1 + odds)
+    p, q = np.einsum("n...,n...->...", odds, absent) / len(y), absent.sum(0) / len(y)
+    llf = np.log(absent, out=odds).sum(0) + np.einsum("ns,nsp->sp", y, eta)
+    gap = (eta - np.log(p / q)) ** 2
+    gap /= np.sqrt(gap + (rounding**2 + 1e-30))  # |logit μ − logit p|, exact both at zero and far from it
+    sign = 2 * y[..., None] - 1
+    at_tips = sign * np.exp((sign * eta + gap) / -2)  # m·(y − μ)/(μ(1 − μ))
+    llf += _dependence(forks, at_tips, alpha, (q - p) / np.sqrt(p * q))
+
+    lengths, log_scale = stationary_lengths(forks, alpha)
+    lengths[: forks.n_tips] += np.expm1(gap) * np.exp(2 * log_scale)
+    absent *= np.exp((eta + gap) / 2 + log_scale)  # μ(1 − μ)/m, on the scale of those lengths
+    return llf, lengths, absent
 
 
 def _dependence(forks: Forks, at_tips: Floats, alpha: Floats, skew: Floats) -> Floats:
