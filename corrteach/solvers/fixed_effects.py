@@ -27,7 +27,8 @@ def orthogonalise(X: Floats, reference: Floats | None = None) -> tuple[Floats, F
     R[collinear] = np.eye(size)
     back = np.linalg.inv(R)
     Q[collinear] = back[collinear] = np.nan
-    return Q * np.sqrt(rows), back * np.sqrt(rows)
+    # Products with Q are several times faster when each of its columns is one run in memory.
+    return np.multiply(Q.mT, np.sqrt(rows), order="C").mT, back * np.sqrt(rows)
 
 
 class Predictors:

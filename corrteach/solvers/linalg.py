@@ -3,7 +3,8 @@
 import copy
 import threading
 from collections.abc import Callable
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from math import prod
 from typing import Self
 
@@ -212,9 +213,39 @@ def whiten_by(matrices: Floats, vectors: Floats) -> tuple[Floats, Floats]:
     return 2 * np.log(pivots).sum(1), vectors
 
 
-# Up to about this many columns for each non-zero entry, a dense product is the faster one.
-DENSE_COLUMNS = 72
+# A dense product is the faster one up to this many columns for each entry, or this many multiplications.
+DENSE_COLUMNS, DENSE_WORK = 20, 300_000
 DENSE_CELLS = 100_000
+
+
+@dataclass
+class _Entries:
+    """A matrix with a few entries in each row, held in whichever form multiplies faster."""
+
+    targets: Ints
+    entries: Floats
+    size: int
+
+    def times(self, vectors: Floats, *, transposed: bool) -> Floats:
+        """Each row of `vectors` times the matrix, or its transpose."""
+        rows, width = self.entries.shape
+        cells = rows * self.size
+        if cells <= DENSE_CELLS and (self.size <= DENSE_COLUMNS * width or cells * len(vectors) < DENSE_WORK):
+            return vectors @ (self._dense.T if transposed else self._dense)
+        return np.ascontiguousarray((self._sparse[not transposed] @ vectors.T).T)
+
+    @cached_property
+    def _dense(self) -> Floats:
+        matrix = np.zeros((len(self.entries), self.size))
+        matrix[np.arange(len(matrix))[:, None], self.targets] = self.entries
+        return matrix
+
+    @cached_property
+    def _sparse(self) -> tuple[sparse.csr_array, sparse.csc_array]:
+        rows, width = self.entries.shape
+        parts = self.entries.ravel(), self.targets.ravel(), np.arange(rows + 1) * width
+        matrix = sparse.csr_array(parts, shape=(rows, self.size))
+        return matrix, matrix.T
 
 
 class Scatter:
@@ -226,14 +257,7 @@ class Scatter:
         # Values that differ among data sets are multiplied in first, leaving a matrix of ones.
         entries = values[0] if self.shared else np.ones((targets.size, 1))
         rows, width = entries.shape
-        self._matrix: Floats | sparse.csr_array
-        if rows * size <= DENSE_CELLS and (size <= DENSE_COLUMNS * width or rows * size < 20_000):
-            self._matrix = np.zeros((rows, size))
-            self._matrix[np.arange(rows)[:, None], targets.reshape(rows, width)] = entries
-        else:
-            starts = np.arange(rows + 1) * width
-            self._matrix = sparse.csr_array((entries.ravel(), targets.ravel(), starts), shape=(rows, size))
-        self._transposed = self._matrix.T
+        self._matrix = _Entries(targets.reshape(rows, width), entries, size)
         self._only_picks = self.shared and width == 1 and bool((entries == 1).all())
         is_shuffle = (
             self._only_picks and rows == size and bool(np.bincount(targets[:, 0], minlength=size).all())
@@ -267,22 +291,16 @@ class Scatter:
             values = self.values.reshape(len(self.values), *[1] * (by_row.ndim - 2), *self.targets.shape)
             by_row = by_row[..., None] * values
             by_row = by_row.reshape(*by_row.shape[:-2], self.targets.size)
-        flat = by_row.reshape(-1, by_row.shape[-1])
-        totals = (
-            flat @ self._matrix if isinstance(self._matrix, np.ndarray) else (self._transposed @ flat.T).T
-        )
-        return np.ascontiguousarray(totals).reshape(*by_row.shape[:-1], self.size)
+        totals = self._matrix.times(by_row.reshape(-1, by_row.shape[-1]), transposed=False)
+        return totals.reshape(*by_row.shape[:-1], self.size)
 
     def spread(self, by_column: Floats) -> Floats:
         """Zu, for u of shape (sets, ..., size)."""
         if self._only_picks:
             return by_column.take(self.targets[:, 0], axis=-1, mode="clip")
         if self.shared:
-            flat = by_column.reshape(-1, self.size)
-            rows = (
-                flat @ self._transposed if isinstance(self._matrix, np.ndarray) else (self._matrix @ flat.T).T
-            )
-            return np.ascontiguousarray(rows).reshape(*by_column.shape[:-1], -1)
+            rows = self._matrix.times(by_column.reshape(-1, self.size), transposed=True)
+            return rows.reshape(*by_column.shape[:-1], -1)
         values = self.values.reshape(len(self.values), *[1] * (by_column.ndim - 2), *self.targets.shape)
         return np.einsum("...ij,...ij->...i", by_column.take(self.targets, axis=-1, mode="clip"), values)
 

@@ -103,9 +103,9 @@ class Problem:
 
     @cached_property
     def unfolded(self) -> Unfolded:
-        """Only if θ is all variances: a leap to zero would leave a correlation or a rate with no slope."""
+        """For several variances and nothing else. A leap to zero would leave a correlation with no slope."""
         own = self.covariance.parameters
-        are_plain = own.is_sd.all() and not self.family.parameters
+        are_plain = own.size > 1 and own.is_sd.all() and not self.family.parameters
         return Unfolded(np.r_[np.zeros(self.of_theta.start, bool), np.full(self.parameters.size, are_plain)])
 
     def take(self, sets: Ints) -> "Problem":

@@ -114,8 +114,7 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
                 points = _faint_processes(found.x, of_theta, terms, j)
                 yield Starts(points, search.values(points, every) < found.value[:, None] + LAPLACE_REACH)
         if problem.unfolded.squared.any():
-            if terms.size > 1:
-                yield _handed_over(found.x, search.information, problem.unfolded)
+            yield _handed_over(found.x, search.information, problem.unfolded)
             yield _far_from_zero(found, problem.unfolded.squared)
         elif terms.size > 1:
             yield from other_sides(
