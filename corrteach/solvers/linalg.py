@@ -194,9 +194,11 @@ def _sweep(matrices: Floats) -> tuple[Floats, Floats]:
     for j in range(len(swept)):
         logdet += np.log(swept[j, j])
         reciprocal = 1 / swept[j, j]
-        row = swept[j] * reciprocal
-        swept -= swept[:, j, None] * row
-        swept[j] = swept[:, j] = row
+        # Each update is exactly symmetric. Otherwise two nearly flat directions spoil all the others.
+        root = np.sqrt(reciprocal)
+        row = swept[j] * root
+        swept -= row[:, None] * row
+        swept[j] = swept[:, j] = row * root
         swept[j, j] = -reciprocal
     return _stack_first(-swept, matrices), logdet.reshape(matrices.shape[:-2])
 

@@ -65,6 +65,19 @@ def test_separation_is_flagged_exactly_when_a_line_divides_the_data():
     assert refits.n_failed == 0 and np.isfinite(refits.llf).all()
 
 
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_two_levels_of_zeros_leave_the_standard_error_of_a_slope_alone_in_a_large_refit(family):
+    rng = np.random.default_rng(1)
+    d = pd.DataFrame({"x": rng.normal(size=90), "g": np.resize(list("abc"), 90)})
+    rest = (d.g == "c").to_numpy()
+    Y = rng.binomial(1, 0.5, (400, 90)) * rest
+    d["y"] = Y[0]
+    refits = ct.glm("y ~ x + g", d, family).refit(Y)
+    without = ct.glm("y ~ x", d[rest], family).refit(Y[:, rest])
+    assert refits.n_failed == 0 and refits.separated.all()
+    assert refits.bse["x"].to_numpy() == pytest.approx(without.bse["x"].to_numpy(), rel=1e-4)
+
+
 def test_levels_with_no_successes_do_not_change_the_slope():
     d = table("stations")
     informative = d[d.groupby("ROUTE").GROUSE.transform("sum") > 0]
