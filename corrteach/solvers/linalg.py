@@ -26,14 +26,28 @@ def take(array: Floats, sets: Sets) -> Floats:
 
 
 def in_pieces(
-    compute: Callable[[Floats], tuple[Floats, Floats]], theta: Floats, points: int
+    compute: Callable[[Floats, Ints], tuple[Floats, Floats]], theta: Floats, sets: Ints, at_once: int
 ) -> tuple[Floats, Floats]:
-    """`compute` on about this many of the points of θ at a time."""
-    if theta.shape[1] <= max(points, 1):
-        return compute(theta)
-    pieces = np.array_split(theta, -(-theta.shape[1] // max(points, 1)), axis=1)
-    first, second = zip(*map(compute, pieces), strict=True)
-    return np.concatenate(first, 1), np.concatenate(second, 1)
+    """`compute(θ, sets)` on about this many points of θ (sets, points, K) at a time.
+
+    A data set's points stay together if they can, so that its arrays are read once.
+    """
+    (count, points), at_once = theta.shape[:2], max(at_once, 1)
+    if count * points <= at_once:
+        return compute(theta, sets)
+    if count == 1:
+        results = [compute(some, sets) for some in np.array_split(theta, -(-points // at_once), 1)]
+    else:
+        step = max(at_once // points, 1)
+        runs = (slice(j, j + step) for j in range(0, count, step))
+        results = [in_pieces(compute, theta[run], sets[run], at_once) for run in runs]
+    first, second = (np.concatenate(part, int(count == 1)) for part in zip(*results, strict=True))
+    return first, second
+
+
+def as_run(sets: Ints) -> Sets:
+    """A slice if the data sets are consecutive, since that picks their arrays with no copy."""
+    return slice(sets[0], sets[-1] + 1) if len(sets) == 1 or (np.diff(sets) == 1).all() else sets
 
 
 def distinct_points(theta: Floats) -> tuple[Ints, Ints]:
@@ -89,13 +103,13 @@ def cholesky(matrices: Floats) -> Floats:
 def _cholesky_in_place(matrices: Floats) -> Floats:
     factors = np.ascontiguousarray(matrices)
     for one in factors.reshape(-1, *factors.shape[-2:]).mT:  # transposed, they are in LAPACK's order
-        if lapack.dpotrf(one, overwrite_a=True)[1]:
+        if lapack.dpotrf(one, 0, 1, 1)[1]:
             one[...] = np.nan
     return factors
 
 
 def eliminate(matrices: Floats, count: int) -> tuple[Floats, Floats]:
-    """D − B′A⁻¹B and log|A| for [[A, B], [B′, D]], where A has `count` rows. Large matrices are spent."""
+    """D − B′A⁻¹B and log|A| for [[A, B], [B′, D]], where A has `count` rows. The matrices are spent."""
     if _many_and_small(matrices):
         rest = _stack_last(matrices)
         logdet = np.zeros(rest.shape[-1])
@@ -103,7 +117,7 @@ def eliminate(matrices: Floats, count: int) -> tuple[Floats, Floats]:
             logdet += np.log(rest[0, 0])
             rest = rest[1:, 1:] - rest[1:, :1] * (rest[0, 1:] / rest[0, 0])
         return _stack_first(rest, matrices), logdet.reshape(matrices.shape[:-2])
-    factor = _cholesky_in_place(matrices) if matrices.shape[-1] >= LARGE else cholesky(matrices)
+    factor = _cholesky_in_place(matrices) if matrices.shape[-1] >= 24 else cholesky(matrices)
     trailing = factor[..., count:, count:]
     return trailing @ trailing.mT, 2 * np.log(diagonal(factor)[..., :count]).sum(-1)
 

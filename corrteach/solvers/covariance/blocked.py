@@ -23,6 +23,7 @@ from corrteach.solvers.linalg import (
     CELLS_AT_ONCE,
     Scatter,
     Sets,
+    as_run,
     diagonal,
     distinct_points,
     eigen,
@@ -133,16 +134,19 @@ class _Loaded:
             )
 
     def __call__(self, theta: Floats, sets: Ints) -> tuple[Floats, Floats]:
-        points = CELLS_AT_ONCE // ((self.outside[0].size + self.inside.cells) * len(sets))
-        everything = len(sets) == len(self.outside) and (len(sets) == 1 or bool((np.diff(sets) == 1).all()))
-        chosen = slice(None) if everything else sets
-        if points > 2 or not self.layout.n_rest:
-            return in_pieces(lambda some: self._across(some, *self._within(some, chosen)), theta, points)
+        at_once = CELLS_AT_ONCE // (self.outside[0].size + self.inside.cells)
+        if at_once > 2 * len(sets) or not self.layout.n_rest:
+            return in_pieces(
+                lambda points, some: self._across(points, *self._within(points, as_run(some))),
+                theta,
+                sets,
+                at_once,
+            )
         # The work is heavy, and points that differ only in the rest's θ can share that of the blocks.
         firsts, kinds = distinct_points(theta[..., np.unique(self.layout.block_template.index)])
         results: dict[int, tuple[Floats, Floats]] = {}
         for kind, first in enumerate(firsts):
-            logdet, cross = self._within(theta[:, [first]], chosen)
+            logdet, cross = self._within(theta[:, [first]], as_run(sets))
             for j in np.flatnonzero(kinds == kind).tolist():
                 results[j] = self._across(theta[:, [j]], logdet, cross.copy())
         logdets, crosses = zip(*map(results.__getitem__, range(len(results))), strict=True)

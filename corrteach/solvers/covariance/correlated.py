@@ -18,6 +18,7 @@ from corrteach.solvers.linalg import (
     CELLS_AT_ONCE,
     Scatter,
     Sets,
+    as_run,
     diagonal,
     dot,
     in_pieces,
@@ -249,11 +250,10 @@ class SummedSteps:
         return cls(residual, terms, columns, kinds, first) if pays else None
 
     def __call__(self, theta: Floats, sets: Ints) -> tuple[Floats, Floats]:
-        sums = self.sums[sets]
-        return in_pieces(lambda some: self._at(some, sums), theta, CELLS_AT_ONCE // sums[:, 0].size)
+        return in_pieces(self._at, theta, sets, CELLS_AT_ONCE // self.sums.shape[-1])
 
-    def _at(self, points: Floats, sums: Floats) -> tuple[Floats, Floats]:
-        residual, terms, batch = self.residual, self.terms, points.shape[:2]
+    def _at(self, points: Floats, sets: Ints) -> tuple[Floats, Floats]:
+        residual, terms, batch, sums = self.residual, self.terms, points.shape[:2], self.sums[as_run(sets)]
         assert isinstance(residual.field, Series)
         theta, kinds = points.reshape(-1, points.shape[-1]), len(self.gaps)
         kept = residual.field.kept(residual.shape(theta)[0], self.gaps)

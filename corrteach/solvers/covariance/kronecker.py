@@ -21,6 +21,7 @@ from corrteach.solvers.covariance.two_way import Side, vacant_cells
 from corrteach.solvers.linalg import (
     CELLS_AT_ONCE,
     Sets,
+    as_run,
     diagonal,
     distinct_points,
     dot,
@@ -32,6 +33,7 @@ from corrteach.solvers.linalg import (
 from corrteach.solvers.parameters import SD
 
 MOST_VACANT_CELLS = 30_000_000  # in the columns of the vacant cells, and in their cross-products
+LEAST_VARIANCE = 1e-20  # as good as zero, but it has an inverse
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,30 +108,26 @@ class _Loaded(ABC):
         self.sets, self.n_gaps = len(tables), len(solver.vacant[0])
 
     @abstractmethod
-    def within_lines(self, ratios: Floats, sets: Sets) -> tuple[Floats, Floats]:
+    def within_lines(self, ratios: Floats, sets: Ints) -> tuple[Floats, Floats]:
         """log|V| and the columns' cross-products, as if the places' effects among them were not in V."""
 
     @abstractmethod
     def effect_variances(self, ratios: Floats) -> Floats: ...
 
     def __call__(self, theta: Floats, sets: Ints) -> tuple[Floats, Floats]:
-        everything = len(sets) == self.sets and bool((np.diff(sets) == 1).all())
-
-        def products(ratios: Floats) -> tuple[Floats, Floats]:
-            logdet, cross = self.within_lines(ratios, slice(None) if everything else sets)
-            self.add_priors(cross, ratios)
+        def products(ratios: Floats, some: Ints) -> tuple[Floats, Floats]:
+            logdet, cross = self.within_lines(ratios, some)
+            logdet += self.add_priors(cross, ratios)
             cross, more = eliminate(cross, self.n_effects + self.n_gaps)
             return logdet + more, cross
 
-        return in_pieces(products, SD.variance(theta), CELLS_AT_ONCE // (self.cells * len(sets)))
+        return in_pieces(products, SD.variance(theta), sets, CELLS_AT_ONCE // self.cells)
 
     def add_priors(self, cross: Floats, ratios: Floats) -> Floats:
-        """Turn Z′V⁻¹Z of the places' effects into I + ΛZ′V⁻¹ZΛ, and return the diagonal of Λ."""
-        sd, count = np.sqrt(self.effect_variances(ratios)), self.n_effects
-        cross[..., :count, :] *= sd[..., None]
-        cross[..., :count] *= sd[..., None, :]
-        diagonal(cross)[..., :count] += 1
-        return sd
+        """Turn Z′V⁻¹Z of the places' effects into G⁻¹ + Z′V⁻¹Z, and return log|G|."""
+        variances = self.effect_variances(ratios) + LEAST_VARIANCE
+        diagonal(cross)[..., : self.n_effects] += 1 / variances
+        return np.einsum("...i->...", np.log(variances))
 
 
 class _AlikePlaces(_Loaded):
@@ -147,20 +145,20 @@ class _AlikePlaces(_Loaded):
         self.of_places = lines.uses * places.spectra[:, :1]
         among = np.einsum("kv,biv,bjv->bkij", places.uses, loadings, loadings)
         among += places.spectra[:, :1, None] * np.eye(width)
-        self.of_blocks = (lines.spectra[:, :, None, None] * among[:, :, None]).reshape(*among.shape[:2], -1)
+        self.of_blocks = (among[..., None] * lines.spectra[:, None, None]).reshape(*among.shape[:2], -1)
 
         tall = tables.reshape(sets, -1, places.size)
         held = tall @ directions
         self.n_effects = lines.vectors.shape[1] * width
         self.size = size = self.n_effects + tables.shape[1]
-        columns = np.empty((sets, lines.size, width, size))
-        effects = np.einsum("bvl,ij->blivj", lines.vectors, np.eye(width))
+        columns = np.empty((sets, width, lines.size, size))
+        effects = np.einsum("bvl,ij->bilvj", lines.vectors, np.eye(width))
         columns[..., : self.n_effects] = effects.reshape(*effects.shape[:3], self.n_effects)
-        columns[..., self.n_effects :] = np.moveaxis(held.reshape(*tables.shape[:3], width), 1, -1)
+        columns[..., self.n_effects :] = held.reshape(*tables.shape[:3], width).swapaxes(1, 3)
         # Products of the columns for each entry of each block, then for each line outside the blocks.
         pairs = np.zeros((sets, lines.size * (width**2 + 1), size, size))
-        in_blocks = pairs[:, : -lines.size].reshape(sets, lines.size, width, width, size, size)
-        np.multiply(columns[:, :, :, None, :, None], columns[:, :, None, :, None, :], out=in_blocks)
+        in_blocks = pairs[:, : -lines.size].reshape(sets, width, width, lines.size, size, size)
+        np.einsum("bilp,bjlq->bijlpq", columns, columns, out=in_blocks)
 
         # Leading columns that are all in the blocks, as the intercept is, need no more work.
         free = (tall - held @ directions.mT).reshape(tables.shape)
@@ -176,8 +174,9 @@ class _AlikePlaces(_Loaded):
     def effect_variances(self, ratios: Floats) -> Floats:
         return np.repeat(ratios @ self.of_places, self.width, -1)
 
-    def within_lines(self, ratios: Floats, sets: Sets) -> tuple[Floats, Floats]:
-        batch, free = ratios.shape[:2], self.free[sets]
+    def within_lines(self, ratios: Floats, sets: Ints) -> tuple[Floats, Floats]:
+        batch, run = ratios.shape[:2], as_run(sets)
+        free = self.free[run]
         _, lines, count, places = free.shape
         weights = 1 / (1 + _mixed(ratios, self.of_cells))
         downdates, logdet = _downdates(
@@ -185,12 +184,12 @@ class _AlikePlaces(_Loaded):
         )
         logdet *= places - self.width
         if self.width:
-            blocks = (ratios @ take(self.of_blocks, sets)).reshape(*batch, lines, self.width, self.width)
-            diagonal(blocks)[...] += 1
-            inverses, logdets = invert(blocks)
+            # Each entry of the blocks is one run in memory, which is how `invert` works on them.
+            entries = ratios @ take(self.of_blocks, sets) + np.eye(self.width).repeat(lines)
+            inverses, logdets = invert(np.moveaxis(entries.reshape(*batch, self.width, -1, lines), -1, 2))
             logdet += logdets @ np.ones(lines)
-            weights = np.concatenate([inverses.reshape(*batch, -1), weights], -1)
-        cross = (weights @ self.pairs[sets]).reshape(*batch, self.size, -1)
+            weights = np.concatenate([np.moveaxis(inverses, 2, -1).reshape(*batch, -1), weights], -1)
+        cross = (weights @ self.pairs[run]).reshape(*batch, self.size, -1)
         for downdate in downdates:
             taken = (downdate @ free.reshape(batch[0], lines, -1)).reshape(*batch, count, places)
             squares = dot(taken, taken)[..., None] if count == 1 else taken @ taken.mT.copy()
@@ -217,14 +216,14 @@ class _RelatedPlaces(_Loaded):
     def effect_variances(self, ratios: Floats) -> Floats:
         return _mixed(ratios, self.of_places)
 
-    def within_lines(self, ratios: Floats, sets: Sets) -> tuple[Floats, Floats]:
+    def within_lines(self, ratios: Floats, sets: Ints) -> tuple[Floats, Floats]:
         firsts, kinds = distinct_points(ratios[..., self.in_lines])
-        at_once = CELLS_AT_ONCE // (2 * self.tables[0].size * len(ratios))
-        logdet, cross = in_pieces(lambda some: self._cross_products(some, sets), ratios[:, firsts], at_once)
+        at_once = CELLS_AT_ONCE // (2 * self.tables[0].size)
+        logdet, cross = in_pieces(self._cross_products, ratios[:, firsts], sets, at_once)
         return logdet[:, kinds], cross[:, kinds]
 
-    def _cross_products(self, ratios: Floats, sets: Sets) -> tuple[Floats, Floats]:
-        batch, tables, vectors = ratios.shape[:2], self.tables[sets], take(self.lines.vectors, sets)
+    def _cross_products(self, ratios: Floats, sets: Ints) -> tuple[Floats, Floats]:
+        batch, tables, vectors = ratios.shape[:2], self.tables[as_run(sets)], take(self.lines.vectors, sets)
         _, count, lines, places = tables.shape
         weights, downdates, logdet = self._line_inverses(ratios, sets)
         effects, size = self.n_effects, self.n_effects + count
@@ -250,11 +249,11 @@ class _RelatedPlaces(_Loaded):
 
     def solve(self, theta: Floats) -> Floats:
         """V⁻¹ times the last column, as a rotated table."""
-        ratios, every = SD.variance(theta[:, None]), slice(None)
+        ratios, every = SD.variance(theta[:, None]), np.arange(self.sets)
         _, cross = self.within_lines(ratios, every)
-        sd = self.add_priors(cross, ratios)[:, 0]
+        self.add_priors(cross, ratios)
         fitted = (invert(cross[:, 0, :-1, :-1])[0] @ cross[:, 0, :-1, -1:])[..., 0]
-        effects = (sd * fitted[:, : self.n_effects]).reshape(self.sets, -1, self.places.size)
+        effects = fitted[:, : self.n_effects].reshape(self.sets, -1, self.places.size)
         left = self.tables[:, -1] - self.lines.vectors.mT @ effects
         left -= np.einsum("bg,bglp->blp", fitted[:, self.n_effects :], self.tables[:, :-1])
         weights, downdates, _ = self._line_inverses(ratios, every)

@@ -8,7 +8,7 @@ log|I + WG| = −Σ log f. Going down gives means and variances.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Self
 
@@ -44,24 +44,22 @@ class Contrasts(Covariance):
 
         def products(theta: Floats, sets: Ints) -> tuple[Floats, Floats]:
             forks, chosen = self.residual.forks.take(sets), at_tips.take(sets, -1)[..., None]
+            lengths, log_scale = process.branches(forks, process.named(theta, forks.mean_height))
+            if errors := self.residual.errors:  # they lengthen the tips' own branches
+                lengths = lengths * self.residual.take(sets).rate(theta)
+                stretch = 1.0 if log_scale is None else np.exp(2 * log_scale)
+                lengths[: forks.n_tips] += errors.in_units[:, None, None] * stretch
+            elif not process.parameters:
+                lengths = lengths * np.ones(theta.shape[:2])
+            scaled = chosen.repeat(theta.shape[1], -1) if theta.shape[1] > 1 else chosen
+            if log_scale is None:
+                return forks.products(lengths, scaled)
+            logdet, cross = forks.products(lengths, scaled * np.exp(log_scale))
+            return logdet - 2 * log_scale.sum(0), cross
 
-            def at(points: Floats) -> tuple[Floats, Floats]:
-                lengths, log_scale = process.branches(forks, process.named(points, forks.mean_height))
-                if errors := self.residual.errors:  # they lengthen the tips' own branches
-                    lengths = lengths * self.residual.take(sets).rate(points)
-                    stretch = 1.0 if log_scale is None else np.exp(2 * log_scale)
-                    lengths[: forks.n_tips] += errors.in_units[:, None, None] * stretch
-                elif not process.parameters:
-                    lengths = lengths * np.ones(points.shape[:2])
-                scaled = chosen.repeat(points.shape[1], -1) if points.shape[1] > 1 else chosen
-                if log_scale is None:
-                    return forks.products(lengths, scaled)
-                logdet, cross = forks.products(lengths, scaled * np.exp(log_scale))
-                return logdet - 2 * log_scale.sum(0), cross
-
-            return in_pieces(at, theta, forks.numbers_at_once // (2 * chosen.size))
-
-        return products
+        return partial(
+            in_pieces, products, at_once=self.residual.forks.numbers_at_once // (2 * columns[0].size)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,18 +142,13 @@ class Nested(Covariance):
         within = (left * weights[:, None]) @ left.mT
 
         def products(theta: Floats, sets: Ints) -> tuple[Floats, Floats]:
-            own, chosen = self.take(sets), means.take(sets, -1)[..., None]
-            forks, noise = own.forks, 1 / precision.take(sets, -1)[..., None]
-
-            def at(points: Floats) -> tuple[Floats, Floats]:
-                lengths = own.branches(points)
-                lengths[: forks.n_tips] += noise
-                return forks.products(lengths, chosen)
-
-            logdet, cross = in_pieces(at, theta, forks.numbers_at_once // (2 * chosen.size))
+            own = self.take(sets)
+            lengths = own.branches(theta)
+            lengths[: own.forks.n_tips] += 1 / precision.take(sets, -1)[..., None]
+            logdet, cross = own.forks.products(lengths, means.take(sets, -1)[..., None])
             return logdet + constant[sets, None], cross + within[sets, None]
 
-        return products
+        return partial(in_pieces, products, at_once=self.forks.numbers_at_once // (2 * means[..., 0].size))
 
 
 class _TreeSmoother:

@@ -9,6 +9,7 @@ likelihood by 1 + u₁u₂, and has u = (u₁ + u₂ + κu₁u₂)/(1 + u₁u₂
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -35,14 +36,9 @@ class TwoState:
 
     def deviance(self, x: Floats, sets: Ints, rounding: float) -> Floats:
         """−2ℓ − log|X′WV⁻¹WX| at x (sets, points, K)."""
-        at_once = max(1, self.forks.numbers_at_once // (len(self.forks.length) * x.shape[-1]))
-        step = max(1, at_once // x.shape[1])
-
-        def of_some(some: slice) -> Floats:
-            llf, information = in_pieces(lambda at: self.evaluate(at, sets[some], rounding), x[some], at_once)
-            return -2 * llf - invert(information)[1]
-
-        return np.concatenate([of_some(slice(j, j + step)) for j in range(0, len(sets), step)])
+        at_once = self.forks.numbers_at_once // (len(self.forks.length) * x.shape[-1])
+        llf, information = in_pieces(partial(self.evaluate, rounding=rounding), x, sets, at_once)
+        return -2 * llf - invert(information)[1]
 
     def evaluate(self, x: Floats, sets: Ints, rounding: float) -> tuple[Floats, Floats]:
         """ℓ and X′WV⁻¹WX at x (sets, points, K)."""
