@@ -19,6 +19,10 @@ Sets = Ints | slice
 LARGE = 300  # a matrix so large that NumPy's copies of it cost as much as its factor
 CELLS_AT_ONCE = 400_000  # about what the cache holds
 
+# Once glibc has freed a block, it reuses memory for smaller ones and stops asking the system for fresh pages
+# (M_MMAP_THRESHOLD in mallopt(3)). That saves up to a fifth of a search's time. The block is never touched.
+np.empty(4_000_000)
+
 
 def take(array: Floats, sets: Sets) -> Floats:
     """The rows of `array` for these data sets; an array that they all share stays as it is."""
