@@ -238,12 +238,15 @@ class _Search:
         informed = min(2 * self.problem.covariance.parameters.size - 1, most)
 
         def objective(u: Floats, live: Ints) -> tuple[Floats, Floats, Floats | None]:
-            here, step = self._move(unfolded.folded(u), live, rough_mode), next(steps)
+            step = next(steps)
+            # A rival that only shares the variance out anew starts near its mode: that of the known peak.
+            is_handed_over = known is not None and not step and unfolded.squared.any()
+            here = self._move(unfolded.folded(u), live, np.inf if is_handed_over else rough_mode)
             gradient = here.gradient * unfolded.stretch(here.x)
             if step >= informed:
                 return here.deviance, gradient, None
             self.information[live] = information = here.information()
-            if known is not None and not step:  # a variance sent to zero waits there while the others adjust
+            if known is not None and is_handed_over:  # a variance at zero waits while the others adjust
                 waits = unfolded.squared & (u == 0) & (np.abs(known.x) > ON_EDGE)
                 information = np.where(waits[:, None] | waits[:, :, None], np.eye(u.shape[1]), information)
                 gradient[waits] = 0
