@@ -103,7 +103,7 @@ def dispersion(
     spare = fit.nobs - len(fit.model.design.columns)
     if spare < 1:
         raise InputError(f"{fit.formula} has a coefficient for every row, and so no residuals to check.")
-    if fit.model.is_binary:
+    if fit.model.family.is_binary:
         raise InputError(
             "A single 0 or 1 cannot be overdispersed: its mean fixes its variance. Sum the rows of each "
             "group into cbind(successes, failures), or test a random effect with bootstrap_lrt."
@@ -123,7 +123,7 @@ def zeros(
     refit expects, plus those that `fit` expects.
     """
     _check_counts(fit, "zeros", tail)
-    if fit.model.is_binary or fit.model.measure == WITH_ZEROS:
+    if fit.model.family.is_binary or fit.model.measure == WITH_ZEROS:
         raise InputError(
             "This model is fitted to match its number of zeros, so counting them cannot check it. Use "
             "ct.plot.quantile_residuals."

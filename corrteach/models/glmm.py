@@ -97,10 +97,10 @@ def check_mixed_family(name: str, method: str, model: str, own_effect: str) -> N
 
 
 def checked_fit(model: Model) -> Fit:
-    if model.is_binary and "nugget" in model.residual.keys:
+    if model.family.is_binary and "nugget" in model.residual.keys:
         raise InputError(
             "A nugget cannot be told from the chance in a single 0 or 1. Leave it out; if rows share a time "
             "or place, add them up first, as cbind(successes, failures)."
         )
-    check_identifiable(model, "the chance in a single 0 or 1" if model.is_binary else None)
+    check_identifiable(model, "the chance in a single 0 or 1" if model.family.is_binary else None)
     return Fit.of(model)

@@ -123,12 +123,6 @@ class Model:
         return self.method.estimates_decay and not self.residual.correlated
 
     @property
-    def is_binary(self) -> bool:
-        """Whether each row is a single 0 or 1."""
-        trials = self.family.trials
-        return self.family.takes_trials and (trials is None or trials.max() == 1)
-
-    @property
     def no_likelihood(self) -> str | None:
         """If the fit has no likelihood, why, and what to use instead."""
         if not self.family.quasi:

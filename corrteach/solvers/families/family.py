@@ -102,6 +102,11 @@ class Family(ABC):
         return cls(link, trials, quasi)
 
     @property
+    def is_binary(self) -> bool:
+        """Whether each row is a single 0 or 1."""
+        return self.takes_trials and (self.trials is None or self.trials.max() == 1)
+
+    @property
     def name(self) -> str:
         """As the user writes it."""
         return f"quasi{self.distribution}" if self.quasi else self.distribution

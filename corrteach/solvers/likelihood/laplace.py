@@ -103,9 +103,12 @@ class Problem:
 
     @cached_property
     def unfolded(self) -> Unfolded:
-        """For several variances and nothing else. A leap to zero would leave a correlation with no slope."""
-        own = self.covariance.parameters
-        are_plain = own.size > 1 and own.is_sd.all() and not self.family.parameters
+        """For several variances and nothing else, since a leap to zero leaves a correlation with no slope.
+
+        And for 0s and 1s only. Counts can fix a variance so well that such leaps overshoot.
+        """
+        own, family = self.covariance.parameters, self.family
+        are_plain = own.size > 1 and own.is_sd.all() and family.is_binary and not family.parameters
         return Unfolded(np.r_[np.zeros(self.of_theta.start, bool), np.full(self.parameters.size, are_plain)])
 
     def take(self, sets: Ints) -> "Problem":

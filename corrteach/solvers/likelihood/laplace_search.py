@@ -259,7 +259,7 @@ class _Search:
             tolerance=LAPLACE_TOLERANCE if known is None else ROUGH,
             iterations=100,
             known=known and replace(known, x=unfolded.of(known.x)),
-            floor=unfolded.floor,
+            floor=unfolded.floor if unfolded.squared.any() else None,
         )
         return replace(found, x=unfolded.folded(found.x))
 
