@@ -201,18 +201,25 @@ class _Inside(Protocol):
 
 
 class _Pairs:
-    """The products of the columns that each entry of B multiplies, summed over the blocks of each kind."""
+    """The products of the columns that each entry of B multiplies, summed over the blocks of each kind.
+
+    B and the result are symmetric, so only a triangle of each is worked with.
+    """
 
     def __init__(self, pairs: Floats) -> None:
         """`pairs` is (sets, size, size, width, width, kinds)."""
-        sets, self.size = pairs.shape[:2]
-        self.pairs = pairs.reshape(sets, self.size**2, -1).mT
-        self.cells = self.pairs.shape[1]
+        size, width = pairs.shape[2:4]
+        rows, columns = np.tri(size, dtype=bool).nonzero()
+        self.places = np.empty((size, size), np.intp)
+        self.places[rows, columns] = self.places[columns, rows] = np.arange(len(rows))
+        self.entries = [(j, k) for j in range(width) for k in range(j + 1)]
+        pairs = pairs[:, rows, columns]
+        folded = [pairs[:, :, j, k] + (j != k) * pairs[:, :, k, j] for j, k in self.entries]
+        self.pairs, self.cells = np.concatenate(folded, -1).mT, pairs[0, 0].size
 
     def through(self, blocks: Floats, sets: Sets) -> Floats:
-        batch = blocks.shape[:2]
-        cross = blocks.transpose(0, 1, 3, 4, 2).reshape(*batch, -1) @ self.pairs[sets]
-        return cross.reshape(*batch, self.size, self.size)
+        triangles = np.concatenate([blocks[..., j, k] for j, k in self.entries], -1)
+        return (triangles @ self.pairs[sets]).take(self.places, -1)
 
 
 class _Dense:

@@ -68,8 +68,7 @@ class Covariance(ABC):
 
     def workload(self, rows: int, columns: int) -> tuple[int, int]:
         """The numbers that one data set's normal likelihood holds, and how many a batch had best hold."""
-        # With one parameter the search holds next to nothing, so a larger batch only saves overhead.
-        return rows * columns + self.cells, 1_500_000 if self.parameters.size == 1 else 500_000
+        return rows * columns + self.cells, 1_500_000
 
     def take(self, sets: Sets) -> Self:
         """The covariance of these data sets."""

@@ -102,12 +102,11 @@ def minimise(
         stalled = moved & (value - new_value < tolerance / 10)
         onward = _newton(new_gradient, new_hessian, x + step, floor)
         proposal = (x + step, new_value, new_gradient, new_hessian, *onward)
-        if moved.all():
-            x, value, gradient, hessian, step, gain, convex = proposal
-        else:
-            step = step * 0.35
-            for array, new in zip((x, value, gradient, hessian, step, gain, convex), proposal, strict=True):
-                array[moved] = new[moved]
+        if (stayed := np.flatnonzero(~moved)).size:
+            retreat = (x, value, gradient, hessian, 0.35 * step, gain, convex)
+            for new, old in zip(proposal, retreat, strict=True):
+                new[stayed] = old[stayed]
+        x, value, gradient, hessian, step, gain, convex = proposal
         promise = np.where(stalled, 0, _promise(step, gradient, hessian))
         # If the gains go on shrinking at this rate, the next step leaves nothing worth another look.
         arriving = moved & (gain < np.minimum(np.sqrt(previous * tolerance / 10), SMALL_GAIN))
