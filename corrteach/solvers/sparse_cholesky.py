@@ -40,6 +40,7 @@ class Elimination:
         self.size, left = pattern.shape[0], np.arange(pattern.shape[0])
         pivots, ends = [left[:0]], [np.empty((2, 0), np.intp)]
         while len(left) > SMALL_CORE and len(chosen := _unlinked(pattern)) > FEWEST * len(left):
+            chosen = chosen[: len(left) - 1]  # LAPACK takes no empty core
             kept = np.delete(np.arange(len(left)), chosen)
             links = pattern[chosen][:, kept]
             pattern = pattern[kept][:, kept] + links.T.tocsr() @ links

@@ -158,6 +158,29 @@ def test_a_thin_design_gives_what_the_blocks_give(fit):
     np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize(("sets", "side"), [(200, 2), (110, 3), (120, 5)])
+def test_many_separate_factorials_give_what_the_blocks_give(sets, side):
+    rng = np.random.default_rng(0)
+    own, sire, dam = np.indices((sets, side, side)).reshape(3, -1)
+    y = rng.normal(size=(sets, side, 1)) + rng.normal(size=(sets, 1, side))
+    d = pd.DataFrame({"sire": own * side + sire, "dam": own * side + dam})
+    d["y"] = y.ravel() + rng.normal(size=len(d))
+    fit, binary = ct.lmm("y ~ 1 + (1|sire) + (1|dam)", d), "I(y > 0) ~ 1 + (1|sire) + (1|dam)"
+    ours = fit.llf, ct.glmm(binary, d, "binomial").llf
+    assert isinstance(fit.model.covariance.general or fit.model.covariance, thin.Thin)
+    with patch.object(thin, "FEWEST_CROSSING", np.inf):
+        expected = ct.lmm("y ~ 1 + (1|sire) + (1|dam)", d).llf, ct.glmm(binary, d, "binomial").llf
+    np.testing.assert_allclose(ours, expected, atol=1e-5, rtol=0)
+
+
+def test_a_huge_variance_in_a_thin_design_costs_the_degrees_of_freedom_no_digits():
+    rng = np.random.default_rng(0)
+    x, a, b = rng.normal(size=1100), rng.integers(380, size=1100), rng.integers(340, size=1100)
+    y = 1e4 * rng.normal(size=380)[a] + 0.5 * rng.normal(size=340)[b] + rng.normal(size=1100)
+    fit = ct.lmm("y ~ x + (1|a) + (1|b)", {"y": y, "x": x, "a": a, "b": b})
+    np.testing.assert_allclose(fit.df, [358.0, 695.5], atol=0.1)  # as with dense matrices
+
+
 def test_a_tree_too_large_for_its_matrix_is_fitted_predicted_and_compared():
     rng = np.random.default_rng(0)
     tree = ct.trees.yule_tree(17_000, height=1, seed=rng)

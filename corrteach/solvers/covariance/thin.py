@@ -76,14 +76,17 @@ class Thin(Covariance):
 
     def load(self, columns: Floats) -> Products:
         weights = np.ones((1, columns.shape[-1])) if self.weights is None else self.weights
-        weighted, gram = columns * weights[:, None], self.squares.collect(weights)
-        whole, sums = inner_products(weighted, columns), self.Z.collect(weighted)
+        sums, gram = self.Z.collect(columns * weights[:, None]), self.squares.collect(weights)
         log_weights = np.log(weights).sum(1)
 
         def products(theta: Floats, own: Ints) -> tuple[Floats, Floats]:
             sds = self.sds(theta)[0]
-            factor, pulls = self.factor(sds, take(gram, own)[0]), sums[own[0]] * sds
-            return factor.logdet - take(log_weights, own), whole[own] - pulls @ factor.solve(pulls).T
+            factor = self.factor(sds, take(gram, own)[0])
+            white = factor.solve(sums[own[0]] * sds)
+            # A sum of squares, of the effects and what they leave, loses no digits to a large variance.
+            left = columns[own] - self.Z.spread(white * sds)
+            cross = inner_products(left * take(weights, own)[:, None], left) + white @ white.T
+            return factor.logdet - take(log_weights, own), cross
 
         return point_by_point(products, 1, 1)
 
