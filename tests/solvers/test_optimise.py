@@ -33,3 +33,13 @@ def test_a_search_with_a_floor_never_looks_below_it_and_ends_on_it():
 
     found = minimise(objective, np.full(lowest.shape, 3.0), floor=floor)
     assert found.converged.all() and found.x == pytest.approx(lowest, abs=1e-6)
+
+
+def test_a_search_that_passes_its_limit_is_abandoned_and_the_others_go_on():
+    lowest = np.array([[2.0], [-50.0], [50.0]])
+
+    def objective(x, sets):
+        return ((x - lowest[sets]) ** 2).sum(1), 2 * (x - lowest[sets]), np.full((len(x), 1, 1), 2.0)
+
+    found = minimise(objective, np.zeros((3, 1)), limit=np.array([5.0]))
+    assert found.x[:, 0] == pytest.approx([2, -6, 6]) and found.converged.tolist() == [True, False, False]

@@ -21,6 +21,7 @@ LAPLACE_TOLERANCE = 2e-7
 ROUGH_MODE = 0.3  # on the way to the optimum, each move corrects the mode of the one before
 LAPLACE_REACH = 10.0  # longer than in a Gaussian model, since here the coefficients have yet to adjust too
 RUNAWAY = 100.0  # a variance on the link scale at which the approximation has broken down
+HOPELESS = 100.0  # an SD from which no search comes back, though it may crawl on for long
 GENEROUS = 2.0  # a term that takes over from another needs more variance than their likeness suggests
 
 
@@ -202,6 +203,8 @@ class _Search:
     def __init__(self, problem: Problem, eta: Floats) -> None:
         self.problem, self.eta = problem, eta
         self.information = np.empty((len(eta), *2 * problem.unfolded.squared.shape))
+        self.limit = np.full(problem.unfolded.squared.shape, np.inf)
+        self.limit[problem.of_theta][problem.covariance.parameters.is_sd] = SD.coordinate(np.array(HOPELESS))
         self._last: tuple[Ints, Approximation] | None = None
 
     def __call__(self, start: Floats, sets: Ints, *, known: Minimum | None = None) -> Minimum:
@@ -219,7 +222,9 @@ class _Search:
             return here.deviance, here.gradient, here.hessian()
 
         rough, self._last = self._quasi_newton(start, sets), None
-        return minimise(objective, rough.x, sets, tolerance=LAPLACE_TOLERANCE, iterations=40)
+        return minimise(
+            objective, rough.x, sets, tolerance=LAPLACE_TOLERANCE, iterations=40, limit=self.limit
+        )
 
     def values(self, points: Floats, sets: Ints) -> Floats:
         """Rough deviances at `points` (sets, points, K), after one step towards each mode."""
@@ -260,6 +265,7 @@ class _Search:
             iterations=100,
             known=known and replace(known, x=unfolded.of(known.x)),
             floor=unfolded.floor if unfolded.squared.any() else None,
+            limit=unfolded.of(self.limit),
         )
         return replace(found, x=unfolded.folded(found.x))
 

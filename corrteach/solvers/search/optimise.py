@@ -58,11 +58,12 @@ def minimise(
     iterations: int = 200,
     known: Minimum | None = None,
     floor: Floats | None = None,
+    limit: Floats | None = None,
 ) -> Minimum:
     """Minimise from `start` (sets, K), halving steps that go uphill and dropping finished data sets.
 
     Given a `known` minimum for each start, a search gives up once it heads there or cannot hope to beat it.
-    No coordinate goes below its `floor`.
+    No coordinate goes below its `floor`. A search is abandoned if the size of one passes its `limit`.
     """
     sets = np.arange(len(start)) if sets is None else sets
     x = start.copy()
@@ -76,6 +77,8 @@ def minimise(
         same_peak = np.minimum(np.abs(start - known.x).max(1) / 3, SAME_PEAK)
     for iteration in range(iterations + 1):
         done = ~(promise > tolerance) | arriving | (iteration == iterations)
+        if limit is not None:
+            done |= (np.abs(x) > limit).any(1)
         if known is not None:
             behind = value - known.value[live]
             returning = np.abs(x + step - known.x[live]).max(1) < same_peak[live]
