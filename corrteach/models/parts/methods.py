@@ -254,7 +254,7 @@ class Laplace(Method):
     name = "Laplace"
 
     def workload(self, model: Model) -> tuple[int, int]:
-        return len(model.design.y) + model.covariance.cells // 8, 40_000
+        return len(model.design.y) + model.covariance.cells // 8, 100_000
 
     def solve(self, model: Model, y: Floats, sets: Sets) -> Estimates:
         fit = fit_laplace(*_batch(model, sets), y)
@@ -303,7 +303,7 @@ class TwoStateLikelihood(Method):
     is_penalised = True
 
     def workload(self, model: Model) -> tuple[int, int]:
-        return len(model.design.y) * (len(model.design.columns) + 1), self.forks(model).numbers_at_once // 2
+        return len(model.design.y) * (len(model.design.columns) + 1), self.forks(model).numbers_at_once
 
     def forks(self, model: Model) -> Forks:
         assert isinstance(model.residual, OnTree)

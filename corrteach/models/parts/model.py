@@ -62,7 +62,7 @@ class Method(ABC):
 
     def workload(self, model: "Model") -> tuple[int, int]:
         """The numbers that one data set holds, and how many a batch had best hold."""
-        return len(model.design.y), 50_000
+        return len(model.design.y), 125_000
 
     def by_ml(self) -> Self:
         return self

@@ -160,7 +160,7 @@ class CorrelatedRows(Covariance):
         return isinstance(field, Map) and field.power == 1 and is_plain and not self.residual.latent
 
     def workload(self, rows: int, columns: int) -> tuple[int, int]:
-        return rows * columns + self.cells, 250_000
+        return rows * columns + self.cells, 500_000
 
     def take(self, sets: Sets) -> Self:
         return replace(super().take(sets), residual=self.residual.take(sets), terms=self.terms.take(sets))
