@@ -59,11 +59,11 @@ def pedigree(data: Any, animal: str = "animal", dam: str = "dam", sire: str = "s
             f"{listing(loop)}). Correct the parents of one of these, or leave them empty."
         ) from None
 
-    matrix = np.zeros((n, n))
-    for i in oldest_first:
-        matrix[i] = matrix[:, i] = matrix[known[i]].sum(0) / 2
-        matrix[i, i] = 1 + (matrix[tuple(known[i])] / 2 if len(known[i]) == 2 else 0)
-    return pd.DataFrame(matrix, index=names, columns=names, copy=False)
+    matrix = np.zeros((n + 1, n + 1))  # an unknown parent, −1, is related to nobody
+    for i, (mother, father) in zip(oldest_first, parents[oldest_first].tolist(), strict=True):
+        matrix[i] = matrix[:, i] = (matrix[mother] + matrix[father]) / 2
+        matrix[i, i] = 1 + matrix[mother, father] / 2
+    return pd.DataFrame(matrix[:n, :n], index=names, columns=names, copy=False)
 
 
 def _names(table: pd.DataFrame, column: str) -> list[Any]:

@@ -10,7 +10,7 @@ from corrteach.solvers.families.beta import Beta
 from corrteach.solvers.families.continuous import Gamma
 from corrteach.solvers.families.counts import LinearNegativeBinomial, QuadraticNegativeBinomial
 from corrteach.solvers.families.family import INVERSE, LOG, LOGIT
-from corrteach.solvers.families.gamma_functions import log_rising, power_sum
+from corrteach.solvers.families.gamma_functions import log1p, log_rising, power_sum
 
 FAMILIES = [
     (QuadraticNegativeBinomial(LOG), lambda mu, phi: stats.nbinom(1 / phi, 1 / (1 + phi * mu))),
@@ -74,3 +74,8 @@ def test_the_beta_likelihood_and_its_derivatives():
     assert score == slope(lambda eta: family.kernel(eta, y))
     assert weight == slope(lambda eta: -family.derivatives(eta, y)[0])
     assert family.weight_slope(eta, y, score, weight) == slope(lambda eta: family.derivatives(eta, y)[1])
+
+
+def test_log1p_keeps_every_digit():
+    x = np.r_[0, np.geomspace(1e-300, 1e300, 2001), np.geomspace(1e-18, 10, 2001)]
+    np.testing.assert_allclose(log1p(x), np.log1p(x), rtol=1e-15, atol=0)

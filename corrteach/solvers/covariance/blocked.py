@@ -309,8 +309,8 @@ class _Eliminated:
         """Those of log|A| − Σ left′ΛΛ′right, if M were `gram`, for rows of vectors (sets, ..., width)."""
         template, shape = self.template, (len(theta), -1, gram.shape[-1])
         factor = self.factor.reshape(len(theta), *self.factor.shape[-2:])
-        pair = np.concatenate([left.reshape(shape), right.reshape(shape)], 1)
-        turned = template.right(np.roll(pair, pair.shape[1] // 2, 1), factor)
+        sides = left.reshape(shape), right.reshape(shape)
+        pair, turned = np.concatenate(sides, 1), template.right(np.concatenate(sides[::-1], 1), factor)
         traces = template.slopes(gram.mT.reshape(shape), self.half.reshape(shape), theta)
         return traces - template.slopes(pair, turned, theta) / 2
 

@@ -11,7 +11,7 @@ from scipy import special
 from corrteach.arrays import Flags, Floats
 from corrteach.errors import InputError
 from corrteach.solvers.families.family import LOG, Family
-from corrteach.solvers.families.gamma_functions import log_rising, power_sum
+from corrteach.solvers.families.gamma_functions import log1p, log_rising, power_sum
 from corrteach.solvers.parameters import SD, StandardDeviation
 
 NEGLIGIBLE_DISPERSION = 1e-30  # stands in for zero, where a formula divides by it
@@ -129,7 +129,7 @@ class QuadraticNegativeBinomial(NegativeBinomial):
         return 1 / self._positive
 
     def kernel(self, eta: Floats, y: Floats) -> Floats:
-        return y * eta - (y + 1 / self._positive) * np.log1p(self._positive * np.exp(eta))
+        return y * eta - (y + 1 / self._positive) * log1p(self._positive * np.exp(eta))
 
     def constants(self, y: Floats) -> Floats:
         return log_rising(y, 1 / self._positive) + super().constants(y)

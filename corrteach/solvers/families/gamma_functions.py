@@ -10,6 +10,12 @@ SERIES = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 36036
 POWERS = np.arange(1, 2 * len(SERIES), 2)
 
 
+def log1p(x: Floats) -> Floats:
+    """log(1 + x), corrected for the rounding of the sum. On most processors NumPy's takes twice as long."""
+    total = 1 + x
+    return np.log(total) + (x - (total - 1)) / total
+
+
 def _series(z: Floats, order: int) -> Floats:
     """`stirling_error` for large z."""
     reciprocal = 1 / z
@@ -48,14 +54,14 @@ def hurwitz_zeta(order: int, z: Floats) -> Floats:
 
 def log_rising(y: Floats, k: Floats) -> Floats:
     """log Γ(y + k) − log Γ(k) − y·log k, which is Σ log(1 + j/k) over j = 0, …, y − 1."""
-    return (y + k - 0.5) * np.log1p(y / k) - y + stirling_error(y + k) - stirling_error(k)
+    return (y + k - 0.5) * log1p(y / k) - y + stirling_error(y + k) - stirling_error(k)
 
 
 def power_sum(power: int, y: Floats, k: Floats) -> Floats:
     """Σ (k/(k + j))^power over j = 0, …, y − 1, for a power of 1, 2 or 3."""
     total = y + k
     share, rest = k / total, y / total
-    integral = np.log1p(y / k) if power == 1 else rest if power == 2 else rest * (1 + share) / 2
+    integral = log1p(y / k) if power == 1 else rest if power == 2 else rest * (1 + share) / 2
     share = share**power
     correction = stirling_error(k, power) - share * stirling_error(total, power)
     return k * integral + (1 - share) / 2 + (-1) ** power / special.gamma(power) * correction

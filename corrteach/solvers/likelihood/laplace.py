@@ -112,6 +112,8 @@ class Problem:
         return Unfolded(np.r_[np.zeros(self.of_theta.start, bool), np.full(self.parameters.size, are_plain)])
 
     def take(self, sets: Ints) -> "Problem":
+        if len(sets) == len(self.y) == 1:
+            return self
         covariance, predictors = self.covariance.take(sets), self.predictors.take(sets)
         return Problem(self.family.take(sets), covariance, predictors, take(self.offset, sets), self.y[sets])
 
@@ -168,7 +170,7 @@ class Approximation:
         excess, y = self._excess(x), self.problem.y
         pull = -self.weights * excess
         own = slice(self.problem.of_theta.stop, None)
-        if not np.array_equal(x[:, own], self.x[:, own]):
+        if (x[:, own] != self.x[:, own]).any():
             pull += self.problem.family_at(x).derivatives(self.eta, y)[0] - self._score_at_mode
         step = excess + self.smoother.smooth(pull)
         return self.eta + _trusted(step, _lengths(self.family, self.eta, step))
@@ -251,7 +253,7 @@ class Approximation:
         """Xβ + Ga − η, which is zero at the parameters whose mode η is."""
         problem, theta = self.problem, x[:, self.problem.of_theta]
         excess = problem.fixed_part(x)
-        if np.array_equal(theta, self.x[:, problem.of_theta]):
+        if (theta == self.x[:, problem.of_theta]).all():
             return excess - self.fixed
         return excess + problem.covariance.prior(theta, self.score) - self.eta
 
