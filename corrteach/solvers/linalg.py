@@ -84,6 +84,13 @@ def dot(left: Floats, right: Floats) -> Floats:
     return np.einsum("...i,...i->...", left, right)
 
 
+def log_product(factors: Floats) -> Floats:
+    """Σ log along the last axis, for factors all on one side of 1. A product is quicker, if in range."""
+    with np.errstate(all="ignore"):
+        logs = np.log(factors.prod(-1))
+    return logs if (np.abs(logs) < 700).all() else np.log(factors).sum(-1)
+
+
 def inner_products(left: Floats, right: Floats) -> Floats:
     """left @ right′. For a few long rows, one dot product each beats a matrix product for each stack."""
     if left.shape[-2] <= 4:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from corrteach.solvers.linalg import invert
+from corrteach.solvers.linalg import invert, log_product
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 12])
@@ -15,3 +15,9 @@ def test_a_stack_is_inverted_as_numpy_would_and_a_bad_matrix_spoils_no_other(siz
         inverse, logdet = invert(matrices)
     assert np.isnan(logdet[0])
     assert inverse[1:] == pytest.approx(expected[1:]) and logdet[1:] == pytest.approx(logdets[1:])
+
+
+@pytest.mark.parametrize("power", [0.01, -0.01, 7.3, -7.3, 30, -30])
+def test_a_log_product_survives_overflow_and_underflow(power):
+    logs = power * np.random.default_rng(1).uniform(0.9, 1.1, (5, 100))
+    np.testing.assert_allclose(log_product(np.exp(logs)), logs.sum(1), rtol=1e-12)

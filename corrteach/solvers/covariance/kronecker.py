@@ -28,6 +28,7 @@ from corrteach.solvers.linalg import (
     eliminate,
     in_pieces,
     invert,
+    log_product,
     take,
 )
 from corrteach.solvers.parameters import SD
@@ -281,7 +282,7 @@ def _mixed(ratios: Floats, by_term: Floats) -> Floats:
 def _downdates(weights: Floats, vectors: Floats, variances: Floats) -> tuple[list[Floats], Floats]:
     """The zⱼ with (W⁻¹ + Σ varianceⱼ·wⱼwⱼ′)⁻¹ = W − Σ zⱼzⱼ′, and log|W⁻¹ + Σ varianceⱼ·wⱼwⱼ′|."""
     downdates: list[Floats] = []
-    logdet = -np.einsum("...i->...", np.log(weights))
+    logdet = -log_product(weights)
     for j in range(vectors.shape[-2]):
         vector, variance = vectors[..., j, :], variances[..., j]
         solved = weights * vector

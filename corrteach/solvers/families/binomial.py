@@ -19,6 +19,7 @@ from corrteach.solvers.families.family import (
     expit,
     logistic_density,
 )
+from corrteach.solvers.linalg import dot, log_product
 
 
 class Binomial(Family):
@@ -87,7 +88,18 @@ class Logistic(Binomial):
         return y * eta - self._times_trials(np.maximum(eta, 0) + np.log(1 + np.exp(-np.abs(eta))))
 
     def derivatives(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
-        probability = expit(eta)
+        return self._derivatives_at(expit(eta), y)
+
+    def evaluate(self, eta: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
+        """Exponentials and logarithms are most of a logistic fit's time, and 0s and 1s need only one."""
+        if self.trials is not None:
+            return super().evaluate(eta, y)
+        small, likely = np.exp(-np.abs(eta)), eta > 0
+        total = 1 + small
+        kernel = dot(y - likely, eta) - log_product(total)
+        return kernel, *self._derivatives_at(np.maximum(small, likely) / total, y)
+
+    def _derivatives_at(self, probability: Floats, y: Floats) -> tuple[Floats, Floats]:
         expected = self._times_trials(probability)
         weight = 1 - probability
         weight *= expected

@@ -148,6 +148,10 @@ class Family(ABC):
     def draw(self, rng: np.random.Generator, mean: Floats, weights: Floats | None = None) -> Floats:
         """New responses, where `mean` is the link's inverse. With `weights`, each is a mean of that many."""
 
+    def evaluate(self, eta: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each data set's sum of `kernel`, and each row's score and weight."""
+        return self.kernel(eta, y).sum(-1), *self.derivatives(eta, y)
+
     def constant(self, y: Floats) -> Floats:
         return self.constants(y).sum(-1)
 
@@ -224,7 +228,8 @@ class Family(ABC):
     def around(self, x: Floats, eta: Floats, y: Floats, offsets: Floats) -> tuple[Floats, ...]:
         """Each data set's log-likelihood, and each row's score and weight, at several offsets from x."""
         family = self.at(x + offsets[:, None], y)
-        return family.kernel(eta, y).sum(-1) + family.constant(y), *family.derivatives(eta, y)
+        kernel, score, weight = family.evaluate(eta, y)
+        return kernel + family.constant(y), score, weight
 
     def own_derivatives(self, x: Floats, eta: Floats, y: Floats) -> tuple[Floats, ...]:
         """The log-likelihood, score and weight at x; and on x, its gradient, its Hessian, and each row's

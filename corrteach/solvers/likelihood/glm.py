@@ -53,10 +53,10 @@ def _newton(
     for iteration in range(ITERATIONS):
         trial = coefficients + step
         eta = predictors.linear(trial) + offset
-        by_row, (score, weights) = family.kernel(eta, y), family.derivatives(eta, y)
+        reached, score, weights = family.evaluate(eta, y)
         if prior is not None:
-            by_row, score, weights = (array * (prior / prior.mean()) for array in (by_row, score, weights))
-        reached = np.einsum("bi->b", by_row)
+            shares = prior / prior.mean()
+            reached, score, weights = dot(shares, family.kernel(eta, y)), shares * score, shares * weights
         gradient = predictors.collect(score)
         onward = predictors.solve(weights, gradient)
         gain = dot(gradient, onward)
@@ -191,11 +191,11 @@ def fit_firth(family: Family, every: Predictors, free: Predictors, offset: Float
         """The penalised log-likelihood, its score by row and the augmented weights."""
         penalising, response = every.take(sets), y[sets]
         eta = free.take(sets).linear(coefficients) + take(offset, sets)
-        score, weights = family.derivatives(eta, response)
+        kernel, score, weights = family.evaluate(eta, response)
         covariance, logdet = invert(penalising.information(weights))
         spread = dot(penalising.Q @ covariance, penalising.Q)
         score = score + spread * family.weight_slope(eta, response, score, weights) / 2
-        return family.kernel(eta, response).sum(1) + logdet / 2, score, weights * (1 + spread * weights)
+        return kernel + logdet / 2, score, weights * (1 + spread * weights)
 
     def search(start: Floats) -> tuple[Floats, Flags]:
         first = True
