@@ -56,7 +56,7 @@ def anova(fit: Fit | Refits | Pooled, test: str | None = None) -> pd.DataFrame:
 
 
 def tests_of(fit: Fit | Refits | Pooled, caller: str, *, simulates: bool = False) -> Tests:
-    """Refits keep no covariance matrices, so they are fitted once more."""
+    """Refits that are too many to keep their covariance matrices are fitted once more."""
     results = fit.fits if isinstance(fit, Pooled) else fit
     check_fit(results, caller, kind=Results)
     model, y, estimates = results.model, results.responses, results.estimates

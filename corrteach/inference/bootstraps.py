@@ -1,5 +1,6 @@
 """The parametric bootstrap: simulate from a fitted model, and refit."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -51,7 +52,7 @@ def bootstrap(fit: Fit, n: int = 2000, seed: Seed = None, *, n_jobs: int | None 
 
     def task(rng: np.random.Generator, count: int) -> tuple[Estimates, Floats | None]:
         refits = fit.refit(fit.simulate(count, seed=rng))
-        return refits.estimates, refits.responses if keeps_responses else None
+        return replace(refits.estimates, matrices={}), refits.responses if keeps_responses else None
 
     estimates, responses = zip(*runner.collect(task, n, chunk_size(fit), seed, n_jobs), strict=True)
     return Bootstrap(fit, Estimates.join(estimates), np.concatenate(responses) if keeps_responses else None)

@@ -24,6 +24,7 @@ from corrteach.solvers.families.family import Family
 from corrteach.solvers.linalg import one_blas_thread
 
 Overrides = Mapping[str, ArrayLike] | None
+KEPT_COVARIANCES = 200_000  # entries, for all the refits together; with them, `anova` need not fit again
 
 
 @lru_cache
@@ -227,7 +228,8 @@ class Results(printing.Printed):
         """
         model = simulation.with_inputs(self.model, data, trees)
         y = simulation.checked_responses(model, responses)
-        return Refits(model, model.estimate(y, matrices=False), y)
+        are_few = len(y) * len(model.design.columns) ** 2 <= KEPT_COVARIANCES
+        return Refits(model, model.estimate(y, matrices=are_few), y)
 
     def _of_meta(self, name: str) -> Floats:
         if name not in self.estimates.extras:

@@ -129,6 +129,15 @@ def test_uneven_pairs_are_simulated():
     assert "simulated" in str(ct.anova(ct.lmm("y ~ x + (1|pair) + (1|sp)", d, ddf="kenward-roger")))
 
 
+@pytest.mark.parametrize("count", [200, 60_000])
+def test_refits_have_their_tests_whether_or_not_they_kept_their_matrices(count):
+    rng = np.random.default_rng(1)
+    fit = ct.lmm("y ~ x + (1|g)", {"g": TANK, "x": rng.normal(size=48), "y": rng.normal(size=48)})
+    refits = fit.refit(fit.simulate(count, seed=rng))
+    assert bool(refits.estimates.matrices) == (count == 200)
+    np.testing.assert_allclose(ct.anova(refits)["pvalue"]["x"], refits.pvalues["x"], rtol=1e-8)
+
+
 def test_refits_get_the_tests_of_their_single_fits():
     fit = first("lmm, 9 uneven groups, 3 levels")
     Y, d = fit.simulate(3, seed=1), dict(fit.model.design.frame)
