@@ -83,8 +83,9 @@ class Results(printing.Printed):
 
     @property
     def tvalues(self) -> Any:
-        """Each coefficient over its standard error: t, or z."""
-        return self._by_coefficient(self.estimates.params / self.estimates.bse)
+        """Each coefficient over its standard error: t, or z; NaN where the fit did not converge."""
+        ratios = self.estimates.params / self.estimates.bse
+        return self._by_coefficient(np.where(self.estimates.converged[:, None], ratios, np.nan))
 
     @property
     def df(self) -> Any:

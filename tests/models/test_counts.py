@@ -86,6 +86,7 @@ def test_tiny_sparse_samples_converge_and_never_end_below_the_poisson(family):
     Y = fit.simulate(150, {"Intercept": -1}, {"1|g": 4}, theta, seed=2)
     fits = fit.refit(Y)
     assert (fits.converged == (fits.variances["1|g"] <= 100)).all()  # a runaway is a failure
+    assert (fits.tvalues.isna().all(axis=1) == ~fits.converged).all()  # or a bootstrap would count it
     assert (fits.llf > ct.glmm("y ~ x + (1|g)", small, "poisson").refit(Y).llf - 1e-3).all()
 
 
