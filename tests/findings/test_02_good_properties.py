@@ -18,6 +18,8 @@ from tests.findings.margins import (
     rejection_rate,
 )
 
+CHAPTER = read_notebook(materials.folder("chapters") / "02_good_properties.ipynb")
+SOURCES = {cell.id: cell.source for cell in CHAPTER.cells}
 CELLS = {"imports", "batch", "shortcuts", "five-study", "curved", "nine-models", "nine-study"}
 CELLS |= {"design", "slopes-study", "crossed", "few"}
 
@@ -25,9 +27,9 @@ CELLS |= {"design", "slopes-study", "crossed", "few"}
 @pytest.fixture(scope="module")
 def lesson():
     names = {}
-    for cell in read_notebook(materials.folder("chapters") / "02_good_properties.ipynb").cells:
-        if cell.id in CELLS:
-            exec(cell.source, names)
+    for name, source in SOURCES.items():
+        if name in CELLS:
+            exec(source, names)
     return names
 
 
@@ -76,6 +78,15 @@ def test_in_small_binary_samples_only_the_lm_and_the_bootstrap_of_h0_are_right(l
     assert conservative(null["Wald"], 3000)
     assert inflated(null["LRT"], 3000) and inflated(null["bootstrap of b1"], 3000)
     assert holds_level(null["bootstrap of H0"], 3000) and holds_level(null["LM"], 3000)
+
+
+def test_the_bootstrap_of_h0_is_right_with_no_draws_pooled(lesson):
+    names = dict(lesson)
+    exec(SOURCES["nested"].replace("default_rng(1)", "default_rng(2)"), names)
+    assert holds_level(rejection_rate(names["by_bootstrap"]), 500)
+    assert stats.kstest(names["by_bootstrap"], "uniform").pvalue > 1e-3
+    shift = names["by_bootstrap"] - names["observed"].pvalue
+    assert shift.mean() > 0 and not near(shift, 0)
 
 
 def test_stopping_at_the_first_change_of_sign_rejects_as_often_as_making_all_40_refits(lesson, rng):
