@@ -13,7 +13,7 @@ from corrteach.solvers.fixed_effects import Predictors
 from corrteach.solvers.likelihood.glm import GlmFit, fit_glm, fit_jointly, leading_covariance
 from corrteach.solvers.likelihood.laplace import Approximation, Problem
 from corrteach.solvers.linalg import Scatter, diagonal, dot, times
-from corrteach.solvers.parameters import SD, Decay, Parameters, Unfolded
+from corrteach.solvers.parameters import SD, Parameters, Unfolded
 from corrteach.solvers.search.multistart import ON_EDGE, ROUGH, Starts, multistart, other_sides
 from corrteach.solvers.search.optimise import Minimum, bounded_step, minimise
 
@@ -112,7 +112,7 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
             yield Starts(start_at(terms.starts[0] / 10)[:, None], lost[:, None], thorough=True)
         for j, one in terms.shapes.items():
             if one.peaks_anywhere:
-                points = _faint_processes(found.x, of_theta, terms, j)
+                points = _other_rates(found.x, of_theta, terms, j)
                 yield Starts(points, search.values(points, every) < found.value[:, None] + LAPLACE_REACH)
         if problem.unfolded.squared.any():
             yield _handed_over(found.x, search.information, problem.unfolded)
@@ -176,20 +176,21 @@ def _has_empty_group(terms: Parameters, y: Floats) -> Flags:
     return np.any([np.zeros(len(y), bool), *((one.collect(y) == 0).any(1) for one in groups)], axis=0)
 
 
-def _faint_processes(x: Floats, of_theta: slice, terms: Parameters, rate: int) -> Floats:
-    """x with a weaker latent process at each start of its `rate`, which has no slope at an SD of zero.
+def _other_rates(x: Floats, of_theta: slice, terms: Parameters, rate: int) -> Floats:
+    """x with the latent process at each start of its `rate`, and with all the variance of any random terms.
 
-    The process's SD is the last of θ. The variance that it gives up goes to any random terms. A process
-    that ended as independent noise keeps its SD, since there too the rate has no slope.
+    If there are such terms, also at half its SD, with the rest given to them. The process's SD is the last
+    of θ. It never starts at zero, where the rate has no slope.
     """
-    fading = terms.shapes[rate]
-    points = np.repeat(x[:, None], len(fading.starts), 1)
-    theta, takers = points[..., of_theta], np.flatnonzero(terms.is_sd[:-1])
-    is_noise = isinstance(fading, Decay) and fading.is_absent(fading.value(theta[..., rate]))
-    kept = np.where(is_noise, 1, 0.5) * np.abs(theta[..., -1])
-    theta[..., takers] = np.hypot(theta[..., takers], np.sqrt(theta[..., -1] ** 2 - kept**2)[..., None])
-    theta[..., rate], theta[..., -1] = fading.starts, np.maximum(kept, 0.12)
-    return points
+    starts, takers = terms.shapes[rate].starts, np.flatnonzero(terms.is_sd[:-1])
+    points = np.tile(x[:, None, None], (1, 1 + bool(takers.size), len(starts), 1))
+    theta = points[..., of_theta]
+    strong, faint = theta[:, :1], theta[:, 1:]
+    strong[..., -1], strong[..., takers] = np.linalg.norm(strong[..., terms.is_sd], axis=-1), 0.05
+    faint[..., takers] = np.hypot(faint[..., takers], 0.75**0.5 * faint[..., -1:])
+    faint[..., -1] /= 2
+    theta[..., rate], theta[..., -1] = starts, np.maximum(np.abs(theta[..., -1]), 0.12)
+    return points.reshape(len(x), -1, x.shape[1])
 
 
 def ran_away(theta: Floats, parameters: Parameters) -> Flags:

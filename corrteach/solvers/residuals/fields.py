@@ -7,7 +7,7 @@ Every method takes one `value` of ρ or of the range for each data set (or one f
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.linalg import lapack
@@ -269,15 +269,27 @@ class Map(Field):
         return coloured
 
     def given(self, value: Floats, weights: Floats) -> Posterior:
-        logdet, variances, stacks = np.zeros(len(weights)), np.empty(weights.shape), []
+        logdet, systems = np.zeros(len(weights)), []
         for rows, matrices in self.matrices(value):
-            widened = matrices * weights[:, rows][:, :, None] + np.eye(rows.shape[1])
+            widened = matrices * weights[:, rows][:, :, None]
+            diagonal(widened)[...] += 1
             signs, logdets = np.linalg.slogdet(widened)
             widened[~(signs > 0)] = np.eye(rows.shape[1])
-            stacks.append((rows, np.linalg.solve(widened, matrices)))
+            systems.append((rows, widened, matrices))
             logdet += np.where(signs > 0, logdets, np.nan).sum(1)
-            variances[:, rows] = diagonal(stacks[-1][1])
-        return Posterior(logdet, lambda columns: _by_group(stacks, columns), lambda: variances)
+
+        @cache
+        def stacks() -> list[tuple[Ints, Floats]]:
+            """S, which is most of the work. The slopes in θ need only the determinant."""
+            return [(rows, np.linalg.solve(widened, matrices)) for rows, widened, matrices in systems]
+
+        def variances() -> Floats:
+            by_row = np.empty(weights.shape)
+            for rows, matrices in stacks():
+                by_row[:, rows] = diagonal(matrices)
+            return by_row
+
+        return Posterior(logdet, lambda columns: _by_group(stacks(), columns), variances)
 
     def spectrum(self, value: float) -> tuple[Floats, Callable[[Floats], Floats]]:
         """C's eigenvalues, and the function that turns columns into the coordinates of its eigenvectors."""
