@@ -110,10 +110,9 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
             found.value[~found.converged] += 1e-3
             search.eta[lost] = plain.eta[lost]
             yield Starts(start_at(terms.starts[0] / 10)[:, None], lost[:, None], thorough=True)
-        for j, one in terms.shapes.items():
-            if one.peaks_anywhere:
-                points = _other_rates(found.x, of_theta, terms, j)
-                yield Starts(points, search.values(points, every) < found.value[:, None] + LAPLACE_REACH)
+        if terms.shapes:
+            points = _other_processes(found.x, of_theta, terms)
+            yield Starts(points, search.values(points, every) < found.value[:, None] + LAPLACE_REACH)
         if problem.unfolded.squared.any():
             yield _handed_over(found.x, search.information, problem.unfolded)
             yield _far_from_zero(found, problem.unfolded.squared)
@@ -176,20 +175,21 @@ def _has_empty_group(terms: Parameters, y: Floats) -> Flags:
     return np.any([np.zeros(len(y), bool), *((one.collect(y) == 0).any(1) for one in groups)], axis=0)
 
 
-def _other_rates(x: Floats, of_theta: slice, terms: Parameters, rate: int) -> Floats:
-    """x with the latent process at each start of its `rate`, and with all the variance of any random terms.
+def _other_processes(x: Floats, of_theta: slice, terms: Parameters) -> Floats:
+    """x with the latent process at each start of its rate and nugget, with the variance of any random terms.
 
     If there are such terms, also at half its SD, with the rest given to them. The process's SD is the last
     of θ. It never starts at zero, where the rate has no slope.
     """
-    starts, takers = terms.shapes[rate].starts, np.flatnonzero(terms.is_sd[:-1])
+    shapes, takers = list(terms.shapes), np.flatnonzero(terms.is_sd[:-1])
+    starts = np.unique(terms.starts[:, shapes], axis=0)
     points = np.tile(x[:, None, None], (1, 1 + bool(takers.size), len(starts), 1))
     theta = points[..., of_theta]
     strong, faint = theta[:, :1], theta[:, 1:]
     strong[..., -1], strong[..., takers] = np.linalg.norm(strong[..., terms.is_sd], axis=-1), 0.05
     faint[..., takers] = np.hypot(faint[..., takers], 0.75**0.5 * faint[..., -1:])
     faint[..., -1] /= 2
-    theta[..., rate], theta[..., -1] = starts, np.maximum(np.abs(theta[..., -1]), 0.12)
+    theta[..., shapes], theta[..., -1] = starts, np.maximum(np.abs(theta[..., -1]), 0.12)
     return points.reshape(len(x), -1, x.shape[1])
 
 
