@@ -12,18 +12,19 @@ from corrteach.errors import InputError
 from corrteach.solvers.families.binomial import Binomial, Logistic
 from corrteach.solvers.families.counts import NEGLIGIBLE_DISPERSION
 from corrteach.solvers.families.family import LOGIT, WITH_ZEROS, Family, Link, expit
-from corrteach.solvers.families.gamma_functions import hurwitz_zeta, log_rising, power_sum
+from corrteach.solvers.families.gamma_functions import hurwitz_zeta, log_rising, power_sum, stirling_error
 from corrteach.solvers.parameters import SD, LogOdds, Positive, StandardDeviation
 
 
 class Beta(Family):
     """Shares with mean μ and variance μ(1 − μ)/(1 + φ), for the precision φ (Ferrari and Cribari-Neto 2004).
 
-    With a = μφ and b = (1 − μ)φ, ℓ = a·logit y − log B(a, b) + (φ − 1)·log(1 − y) − log y.
+    With a = μφ and b = (1 − μ)φ, ℓ = (a − 1)·log y + (b − 1)·log(1 − y) − log B(a, b).
     """
 
     distribution, links, parameters = "beta", (LOGIT,), (Positive("precision"),)
     values, measure, concave = "shares above 0 and below 1", "density", False
+    quieter = 4.0
 
     @property
     def plain(self) -> Family:
@@ -38,10 +39,10 @@ class Beta(Family):
 
     def kernel(self, eta: Floats, y: Floats) -> Floats:
         a, b = self._shapes(eta)
-        return a * special.logit(y) - special.gammaln(a) - special.gammaln(b)
+        return _gamma_part(a, self.own[0] * y) + _gamma_part(b, self.own[0] * (1 - y))
 
     def constants(self, y: Floats) -> Floats:
-        return special.gammaln(self.own[0]) + (self.own[0] - 1) * np.log1p(-y) - np.log(y)
+        return stirling_error(self.own[0]) - np.log(2 * np.pi * self.own[0]) / 2 - np.log(y * (1 - y))
 
     def derivatives(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
         a, b = self._shapes(eta)
@@ -74,6 +75,12 @@ class Beta(Family):
         return self.own[0] * expit(eta), self.own[0] * expit(-eta)
 
 
+def _gamma_part(shape: Floats, x: Floats) -> Floats:
+    """shape·log x − x − log Γ(shape) + ½·log 2π, in a form that keeps its digits at any precision."""
+    ratio = x / shape
+    return shape * (np.log(ratio) + (1 - ratio)) + np.log(shape) / 2 - stirling_error(shape)
+
+
 class OrderedBeta(Family):
     """Shares that can be exactly 0 or 1 (Kubinec 2023). One η serves both those and the beta in between.
 
@@ -84,6 +91,7 @@ class OrderedBeta(Family):
     distribution, links = "ordbeta", (LOGIT,)
     parameters = (*Beta.parameters, LogOdds("lower cut"), LogOdds("upper cut", sign=-1))
     values, measure, concave, has_own_mean = "shares from 0 to 1", WITH_ZEROS, False, True
+    quieter = Beta.quieter
 
     @property
     def plain(self) -> Family:

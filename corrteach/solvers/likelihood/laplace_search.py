@@ -105,14 +105,26 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
             worth[sets] = search.values(points[sets], sets) < found.value[sets, None] + LAPLACE_REACH / 2
         return Starts(points, worth)
 
+    def without_noise() -> Starts:
+        """Effects that differ in every row may explain all that a continuous family's own noise does."""
+        noise = 1 / family.at(own, y).expected_weight(plain.eta).mean(1, keepdims=True)
+        point = start_at(
+            np.where(terms.is_sd, SD.coordinate(np.sqrt(noise / terms.is_sd.sum())), terms.typical)
+        )
+        point[:, of_theta.stop] += family.quieter
+        return Starts(point[:, None], np.ones((len(y), 1), bool), thorough=True)
+
     def candidates(found: Minimum) -> Iterator[Starts]:
         if (lost := (~found.converged | (found.value > -2 * plain.kernel + 1e-5)) & plain.converged).any():
             found.value[~found.converged] += 1e-3
             search.eta[lost] = plain.eta[lost]
             yield Starts(start_at(terms.starts[0] / 10)[:, None], lost[:, None], thorough=True)
         if terms.shapes:
-            points = _other_processes(found.x, of_theta, terms)
+            points = _other_processes(found.x, own, of_theta, terms)
             yield Starts(points, search.values(points, every) < found.value[:, None] + LAPLACE_REACH)
+        most_effects = max((one.n_groups * one.n_members for one in terms.effects), default=0)
+        if family.quieter and (terms.shapes or most_effects >= y.shape[1]):
+            yield without_noise()
         if problem.unfolded.squared.any():
             yield _handed_over(found.x, search.information, problem.unfolded)
             yield _far_from_zero(found, problem.unfolded.squared)
@@ -175,7 +187,7 @@ def _has_empty_group(terms: Parameters, y: Floats) -> Flags:
     return np.any([np.zeros(len(y), bool), *((one.collect(y) == 0).any(1) for one in groups)], axis=0)
 
 
-def _other_processes(x: Floats, of_theta: slice, terms: Parameters) -> Floats:
+def _other_processes(x: Floats, own: Floats, of_theta: slice, terms: Parameters) -> Floats:
     """x with the latent process at each start of its rate and nugget, with the variance of any random terms.
 
     If there are such terms, also at half its SD, with the rest given to them. The process's SD is the last
@@ -183,12 +195,13 @@ def _other_processes(x: Floats, of_theta: slice, terms: Parameters) -> Floats:
     """
     shapes, takers = list(terms.shapes), np.flatnonzero(terms.is_sd[:-1])
     starts = np.unique(terms.starts[:, shapes], axis=0)
-    points = np.tile(x[:, None, None], (1, 1 + bool(takers.size), len(starts), 1))
+    points = np.tile(x[:, None, None], (1, 1 + bool(takers.size or own.size), len(starts), 1))
     theta = points[..., of_theta]
     strong, faint = theta[:, :1], theta[:, 1:]
     strong[..., -1], strong[..., takers] = np.linalg.norm(strong[..., terms.is_sd], axis=-1), 0.05
     faint[..., takers] = np.hypot(faint[..., takers], 0.75**0.5 * faint[..., -1:])
     faint[..., -1] /= 2
+    points[:, 1:, :, of_theta.stop :] = own[:, None, None]
     theta[..., shapes], theta[..., -1] = starts, np.maximum(np.abs(theta[..., -1]), 0.12)
     return points.reshape(len(x), -1, x.shape[1])
 
