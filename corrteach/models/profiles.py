@@ -11,10 +11,11 @@ from corrteach.arrays import Floats, Ints
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.methods import LeastSquares, NormalLikelihood, TwoStateLikelihood
 from corrteach.models.parts.model import Model
+from corrteach.solvers.families.family import Family
 from corrteach.solvers.fixed_effects import Predictors
 from corrteach.solvers.likelihood.two_state import RATE, TwoState
 from corrteach.solvers.linalg import dot, inverse_root, invert, take, times
-from corrteach.solvers.parameters import Truth
+from corrteach.solvers.parameters import SD, Truth
 from corrteach.solvers.search.differences import by_differences, central
 from corrteach.solvers.search.optimise import minimise
 from corrteach.surroundings import Advance, progress
@@ -24,6 +25,7 @@ Quantities = Callable[[Floats, Ints], Floats]
 Named = Mapping[str, Floats]
 FARTHEST = 12.0  # in the solvers' coordinates, which are logarithms far out: a factor of 10¹⁰ in a variance
 CLOSE = 0.01  # to the cutoff
+NO_NOISE = 1e-7  # the least dispersion, or 1/precision, at which a profile keeps its digits
 ROUNDS = 8  # of the search for the limits, each of which is a step of progress
 
 
@@ -195,9 +197,19 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
     predictors, offset = Predictors(take(model.design.X, sets)), take(model.design.offset, sets)
     fitted = model.fixed_part(estimates.params, sets) + model.random_values(y, estimates, sets)
 
+    start = estimates.extras.get("own", model.family.take(sets).first_guess(fitted, y)).copy()
+    noiseless = estimates.extras.get("noiseless", np.zeros(len(y))) > 0
+    start[noiseless, :1] = 0
+
+    def family_at(x: Floats, live: Ints) -> Family:
+        """Noise that has vanished is searched for as an SD, from whose zero there is a way back."""
+        own, folded = x[:, size:].copy(), noiseless[live]
+        own[folded, :1] = -np.sign(model.family.quieter) * np.log(SD.variance(own[folded, :1]) + NO_NOISE)
+        return model.family.take(sets).take(live).at(own, y[live])
+
     def newton(x: Floats, own: Ints, eta: Floats) -> tuple[Floats, Floats]:
         """The step from η towards the mode of the coefficients and random effects, and the deviance there."""
-        family = model.family.take(sets).take(own).at(x[:, size:], y[own])
+        family = family_at(x, own)
         if prior is not None:  # a gamma row that is a mean has so much less dispersion
             family = replace(family, own=(family.own[0] / prior,))
         part, known = predictors.take(own), take(offset, own)
@@ -235,13 +247,9 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
 
     def named(x: Floats, live: Ints) -> dict[str, Floats]:
         variances, correlations, own = model.describe(x[:, :size], np.ones(len(x))).values()
-        return variances | correlations | own | model.family.at(x[:, size:], y[live]).theta
+        return variances | correlations | own | family_at(x, live).theta
 
-    return Surface(
-        np.c_[theta, estimates.extras.get("own", model.family.take(sets).first_guess(fitted, y))],
-        deviance,
-        named,
-    )
+    return Surface(np.c_[theta, start], deviance, named)
 
 
 def _fading(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:

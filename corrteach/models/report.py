@@ -247,6 +247,13 @@ def _boundary_notes(model: Model, estimates: Estimates) -> list[str]:
             "infinity. Where a standard error is huge, that estimate and its P-value mean nothing. Simplify "
             "zeros=, or leave it out."
         )
+    if "noiseless" in estimates.extras and estimates.extras["noiseless"][0]:
+        name = model.family.parameters[0].name
+        notes.append(
+            f"The random effects explain all the variation, so the {name} has run off towards "
+            f"{'infinity' if model.family.quieter > 0 else 'zero'}, the boundary of its range. Do not "
+            "interpret it, or the residuals. The fit is that of a normal model on the scale of the link."
+        )
     if zero := [key for key, value in estimates.variances.items() if value[0] == 0]:
         notes.append(
             f"{variances_are(zero)} estimated at zero, the boundary of {'their' if zero[1:] else 'its'} "

@@ -38,6 +38,7 @@ TRUE_THETA = {
     "alpha": (0.1, 1, 4, 30),
     "k": (0.5, 2, 10, 1e6),
     "precision": (1, 5, 50),
+    "dispersion": (0.1, 0.5, 1),
     "rho": (0, 0.3, 0.7, 0.95),
     "nugget": (0, 0.2, 0.6),
     "dispersion: x": (-0.5, 0, 0.5),
@@ -228,6 +229,7 @@ BY_SPECIES, PQL = '~ x + (1|sp)", d', 'method="pql"'
 SPATIAL, OU = 'cov={"sp": places}', 'cov={"sp": ct.ou(tree)}'
 YEARS, MAP = 'correlation=ct.ar1("t", by="g"', 'correlation=ct.spatial(["east", "north"]'
 SOME, MEASURED = "I(count * present)", 'd.assign(se=d.x.abs()), tree, species="sp", se="se"'
+SHARES, GAMMA = 'd.assign(share=(d.y.rank() - 0.5) / len(d)), "beta"', 'd, "gamma", link="log"'
 CASES = {
     "glm, rare events": Case(f'glm("present ~ x", {BINARY})', groups, (4, 15), general_purpose, -2),
     "glm, Firth": Case(f'glm("present ~ x", {BINARY}, firth=True)', groups, (4, 15), restarted, -2),
@@ -243,12 +245,10 @@ CASES = {
     "glmm, nbinom2 with an effect for each row": Case(
         'glmm("count ~ x + (1|g) + (1|row)", d.assign(row=d.index), "nbinom2")', groups, (6, 60), restarted
     ),
-    "glmm, beta": Case(
-        'glmm("share ~ x + (1|g)", d.assign(share=(d.y.rank() - 0.5) / len(d)), "beta")',
-        groups,
-        (6, 40),
-        restarted,
+    "glmm, cloglog": Case(
+        f'glmm("present ~ x + (1|g)", {BINARY}, link="cloglog")', groups, (6, 50), restarted, -1
     ),
+    "glmm, beta": Case(f'glmm("share ~ x + (1|g)", {SHARES})', groups, (6, 40), restarted),
     "glmm, ordbeta": Case(
         'glmm("share ~ x + (1|g)", d.assign(share=d.y.rank() / len(d)), "ordbeta")',
         groups,
@@ -297,6 +297,23 @@ CASES = {
         f'glmm("count ~ x + (1|g)", d, "poisson", {YEARS}))', series, (5, 40), restarted, 1
     ),
     "glmm, latent map": Case(f'glmm("count ~ x", d, "poisson", {MAP}))', series, (1, 24), restarted, 1),
+    "glmm, ar1 and nugget": Case(
+        f'glmm("count ~ x", d, "poisson", {YEARS}, nugget=True))', series, (1, 32), restarted, 1
+    ),
+    "glmm, nbinom2 and ar1": Case(
+        f'glmm("count ~ x", d, "nbinom2", {YEARS}))', series, (2, 40), restarted, 1
+    ),
+    "glmm, zeros and ar1": Case(
+        f'glmm("{SOME} ~ x", d, "poisson", {YEARS}), zeros="~ 1")', series, (2, 48), restarted, 1
+    ),
+    "glmm, beta and ar1": Case(f'glmm("share ~ x", {SHARES}, {YEARS}))', series, (2, 40), restarted),
+    "glmm, beta, ar1 and groups": Case(
+        f'glmm("share ~ x + (1|g)", {SHARES}, {YEARS}))', series, (4, 40), restarted
+    ),
+    "glmm, gamma and ar1": Case(f'glmm("exp(y / 3) ~ x", {GAMMA}, {YEARS}))', series, (2, 40), restarted),
+    "glmm, gamma and tree": Case(
+        f'glmm("exp(y / 3) ~ x + (1|sp)", {GAMMA}, cov={{"sp": tree}})', species, (30,), restarted
+    ),
     "meta": Case('meta("y ~ x", d, vi="v")', studies, (5, 10), restarted),
     "meta, tree": Case(f'{META}, cov={{"sp": tree}})', studies, (10, 25), restarted),
     "meta, spatial": Case(f'{META}, cov={{"sp": places}})', studies, (10, 25), restarted),

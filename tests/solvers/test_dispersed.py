@@ -76,6 +76,16 @@ def test_the_beta_likelihood_and_its_derivatives():
     assert family.weight_slope(eta, y, score, weight) == slope(lambda eta: family.derivatives(eta, y)[1])
 
 
+def test_the_beta_likelihood_keeps_its_digits_as_it_becomes_normal():
+    family, eta = Beta(LOGIT, own=(np.full((1, 1), 1e14),)), np.array([[-2.0, 0, 1]])
+    mean = family.mean(eta)
+    sd = np.sqrt(family.variance(mean))
+    y = mean + sd * [1, -2, 0.5]
+    assert family.kernel(eta, y) + family.constants(y) == pytest.approx(
+        stats.norm.logpdf(y, mean, sd), abs=1e-5
+    )
+
+
 def test_log1p_keeps_every_digit():
     x = np.r_[0, np.geomspace(1e-300, 1e300, 2001), np.geomspace(1e-18, 10, 2001)]
     np.testing.assert_allclose(log1p(x), np.log1p(x), rtol=1e-15, atol=0)

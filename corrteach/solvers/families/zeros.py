@@ -80,6 +80,10 @@ class ZeroInflated(Family):
         return self.base.takes_trials
 
     @property
+    def quieter(self) -> float:  # type: ignore[override]
+        return self.base.quieter
+
+    @property
     def coefficients(self) -> list[str]:
         return [f"zeros: {column}" for column in self.columns]
 

@@ -22,6 +22,7 @@ ROUGH_MODE = 0.3  # on the way to the optimum, each move corrects the mode of th
 LAPLACE_REACH = 10.0  # longer than in a Gaussian model, since here the coefficients have yet to adjust too
 RUNAWAY = 100.0  # a variance on the link scale at which the approximation has broken down
 HOPELESS = 100.0  # an SD from which no search comes back, though it may crawl on for long
+FLAT_NOISE = 0.01  # a curvature at which the logarithm of the noise has a standard error of 14
 GENEROUS = 2.0  # a term that takes over from another needs more variance than their likeness suggests
 
 
@@ -37,6 +38,7 @@ class LaplaceFit:
     on_edge: Flags  # (sets, K)
     separated: Flags
     ran_away: Flags
+    noiseless: Flags  # whether the family's own noise has vanished
     own: Floats  # the coordinates of the family's parameters
     hessian: Floats
 
@@ -51,6 +53,9 @@ def fit_laplace(
     problem = Problem(family, covariance, predictors, offset, y)
     found, plain = _maximise(problem)
     size, on_edge = problem.of_theta.start, found.settle(problem.edges(found.x), LAPLACE_TOLERANCE)
+    noiseless = np.zeros(len(y), bool)
+    if family.quieter:  # that limit is at infinity, and shows only in a deviance that has gone flat
+        noiseless = diagonal(found.hessian)[:, problem.of_theta.stop] < FLAT_NOISE
     fit = LaplaceFit(
         theta=found.x[:, problem.of_theta],
         params=predictors.original(found.x[:, :size]),
@@ -60,6 +65,7 @@ def fit_laplace(
         on_edge=on_edge[:, size:],
         separated=plain.separated,
         ran_away=ran_away(found.x[:, problem.of_theta], covariance.parameters),
+        noiseless=noiseless,
         own=found.x[:, problem.of_theta.stop :],
         hessian=found.hessian,
     )
