@@ -11,7 +11,7 @@ from corrteach.arrays import Floats, Ints
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.methods import LeastSquares, NormalLikelihood, TwoStateLikelihood
 from corrteach.models.parts.model import Model
-from corrteach.solvers.families.family import Family
+from corrteach.solvers.families.family import INVERSE, Family
 from corrteach.solvers.fixed_effects import Predictors
 from corrteach.solvers.likelihood.two_state import RATE, TwoState
 from corrteach.solvers.linalg import dot, inverse_root, invert, take, times
@@ -25,7 +25,7 @@ Quantities = Callable[[Floats, Ints], Floats]
 Named = Mapping[str, Floats]
 FARTHEST = 12.0  # in the solvers' coordinates, which are logarithms far out: a factor of 10¹⁰ in a variance
 CLOSE = 0.01  # to the cutoff
-NO_NOISE = 1e-7  # the least dispersion, or 1/precision, at which a profile keeps its digits
+NO_NOISE = 1e-7  # the least share of the variance at which a profile keeps its digits
 ROUNDS = 8  # of the search for the limits, each of which is a step of progress
 
 
@@ -195,17 +195,23 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
     theta = estimates.extras.get("theta", np.empty((len(y), 0)))
     size, prior = theta.shape[1], model.residual.weights
     predictors, offset = Predictors(take(model.design.X, sets)), take(model.design.offset, sets)
-    fitted = model.fixed_part(estimates.params, sets) + model.random_values(y, estimates, sets)
-
+    of_x = model.fixed_part(estimates.params, sets)
+    fitted, unit = of_x + model.random_values(y, estimates, sets), np.ones((len(y), 1))
+    if model.link is INVERSE:  # η has the units of 1/y
+        unit = y.mean(1, keepdims=True)
+        y, offset, of_x, fitted = y / unit, offset * unit, of_x * unit, fitted * unit
     start = estimates.extras.get("own", model.family.take(sets).first_guess(fitted, y)).copy()
     noiseless = estimates.extras.get("noiseless", np.zeros(len(y))) > 0
-    start[noiseless, :1] = 0
+    start[noiseless, :1], whole = 0, model.family.take(sets).first_guess(of_x, y)[:, :1]
 
-    def family_at(x: Floats, live: Ints) -> Family:
+    def family_at(x: Floats, live: Ints, least: float = NO_NOISE) -> Family:
         """Noise that has vanished is searched for as an SD, from whose zero there is a way back."""
         own, folded = x[:, size:].copy(), noiseless[live]
-        own[folded, :1] = -np.sign(model.family.quieter) * np.log(SD.variance(own[folded, :1]) + NO_NOISE)
+        own[folded, :1] = whole[live[folded]] + np.log(SD.variance(own[folded, :1]) + least)
         return model.family.take(sets).take(live).at(own, y[live])
+
+    def scaled(theta: Floats, factor: Floats) -> Floats:
+        return model.covariance.parameters.scaled(theta, factor) if size and model.link is INVERSE else theta
 
     def newton(x: Floats, own: Ints, eta: Floats) -> tuple[Floats, Floats]:
         """The step from η towards the mode of the coefficients and random effects, and the deviance there."""
@@ -246,10 +252,12 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
         return values.reshape(x.shape[:2])
 
     def named(x: Floats, live: Ints) -> dict[str, Floats]:
-        variances, correlations, own = model.describe(x[:, :size], np.ones(len(x))).values()
-        return variances | correlations | own | family_at(x, live).theta
+        variances, correlations, own = model.describe(
+            scaled(x[:, :size], 1 / unit[live]), np.ones(len(x))
+        ).values()
+        return variances | correlations | own | family_at(x, live, 1e-300).theta
 
-    return Surface(np.c_[theta, start], deviance, named)
+    return Surface(np.c_[scaled(theta, unit), start], deviance, named)
 
 
 def _fading(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:

@@ -222,7 +222,7 @@ def health(model: Model, estimates: Estimates) -> list[str]:
         )
     if not estimates.converged[0]:
         notes.append("THE FIT DID NOT CONVERGE. Do not report these numbers; try a simpler model.")
-        if model.family.coefficients and model.is_mixed:
+        if model.family.coefficients and model.is_mixed and model.measure == "probability":
             notes.append(
                 "A small group with nothing but zeros may be poor or may have extra zeros, and the Laplace "
                 'approximation can break down between the two. Try family="nbinom2" without zeros=.'
@@ -251,8 +251,8 @@ def _boundary_notes(model: Model, estimates: Estimates) -> list[str]:
         name = model.family.parameters[0].name
         notes.append(
             f"The random effects explain all the variation, so the {name} has run off towards "
-            f"{'infinity' if model.family.quieter > 0 else 'zero'}, the boundary of its range. Do not "
-            "interpret it, or the residuals. The fit is that of a normal model on the scale of the link."
+            f"{'infinity' if name == 'precision' else 'zero'}, the boundary of its range. Do not interpret "
+            "its value, or the residuals."
         )
     if zero := [key for key, value in estimates.variances.items() if value[0] == 0]:
         notes.append(

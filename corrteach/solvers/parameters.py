@@ -72,6 +72,16 @@ class Positive(Parameter):
         return np.log(value)
 
 
+class Precision(Positive):
+    """The reciprocal of a variance, as the logarithm of that variance."""
+
+    def value(self, x: Floats) -> Floats:
+        return np.exp(-x)
+
+    def coordinate(self, value: Floats) -> Floats:
+        return -np.log(value)
+
+
 class StandardDeviation(Parameter):
     """sinh(x). Near zero x is the SD itself, so a variance of zero is an ordinary point of the search.
 
@@ -318,6 +328,11 @@ class Parameters:
         for j, one in self.shapes.items():
             point[j] = one.starts[len(one.starts) // 2]
         return point
+
+    def scaled(self, theta: Floats, factor: Floats) -> Floats:
+        """θ with every standard deviation multiplied by the `factor`."""
+        is_shape = np.isin(np.arange(self.size), list(self.shapes))
+        return np.where(is_shape, theta, SD.coordinate(SD.value(theta) * factor))
 
     def edges(self, theta: Floats) -> Floats:
         """For each coordinate, the nearest value that is a limit of the model; NaN if it has none."""

@@ -31,7 +31,7 @@ def test_a_search_with_a_floor_never_looks_below_it_and_ends_on_it():
         left = np.einsum("bij,bj->bi", A, x) - targets[sets]
         return (left**2).sum(1) / 2, np.einsum("bij,bi->bj", A, left), A.mT @ A
 
-    found = minimise(objective, np.full(lowest.shape, 3.0), floor=floor)
+    found = minimise(objective, np.full(lowest.shape, 3.0), floor=np.tile(floor, (len(lowest), 1)))
     assert found.converged.all() and found.x == pytest.approx(lowest, abs=1e-6)
 
 

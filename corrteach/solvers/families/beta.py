@@ -13,7 +13,7 @@ from corrteach.solvers.families.binomial import Binomial, Logistic
 from corrteach.solvers.families.counts import NEGLIGIBLE_DISPERSION
 from corrteach.solvers.families.family import LOGIT, WITH_ZEROS, Family, Link, expit
 from corrteach.solvers.families.gamma_functions import hurwitz_zeta, log_rising, power_sum, stirling_error
-from corrteach.solvers.parameters import SD, LogOdds, Positive, StandardDeviation
+from corrteach.solvers.parameters import SD, LogOdds, Precision, StandardDeviation
 
 
 class Beta(Family):
@@ -22,9 +22,9 @@ class Beta(Family):
     With a = μφ and b = (1 − μ)φ, ℓ = (a − 1)·log y + (b − 1)·log(1 − y) − log B(a, b).
     """
 
-    distribution, links, parameters = "beta", (LOGIT,), (Positive("precision"),)
+    distribution, links, parameters = "beta", (LOGIT,), (Precision("precision"),)
     values, measure, concave = "shares above 0 and below 1", "density", False
-    quieter = 4.0
+    has_noise = True
 
     @property
     def plain(self) -> Family:
@@ -32,7 +32,7 @@ class Beta(Family):
 
     def first_guess(self, eta: Floats, y: Floats) -> Floats:
         spread = (self.plain.pearson(expit(eta), y) ** 2).mean(1, keepdims=True)
-        return np.log(np.maximum(1 / spread - 1, 0.2))
+        return -np.log(np.maximum(1 / spread - 1, 0.2))
 
     def allows(self, y: Floats) -> Flags:
         return (y > 0) & (y < 1)
@@ -91,7 +91,7 @@ class OrderedBeta(Family):
     distribution, links = "ordbeta", (LOGIT,)
     parameters = (*Beta.parameters, LogOdds("lower cut"), LogOdds("upper cut", sign=-1))
     values, measure, concave, has_own_mean = "shares from 0 to 1", WITH_ZEROS, False, True
-    quieter = Beta.quieter
+    has_noise = True
 
     @property
     def plain(self) -> Family:

@@ -58,7 +58,7 @@ class Gamma(Family):
 
     distribution, links, parameters = "gamma", (INVERSE, LOG), (Positive("dispersion"),)
     values, measure, takes_weights = "numbers above 0", "density", True
-    quieter = -4.0
+    has_noise = True
 
     @property
     def dispersion(self) -> Floats:

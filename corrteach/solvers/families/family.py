@@ -96,8 +96,7 @@ class Family(ABC):
     concave = True  # whether no weight is ever negative
     holds_own_fixed = False  # whether the standard errors of a GLM take `own` as known
     has_own_mean = False  # whether `mean` depends on `own`, and so is not the link's inverse
-    # If its noise vanishes only at infinity, a step in the first of its coordinates that takes away most.
-    quieter = 0.0
+    has_noise = False  # whether its first coordinate is the logarithm of all its variance, so zero is at −∞
 
     @classmethod
     def of(cls, link: Link, trials: Floats | None, quasi: bool) -> "Family":

@@ -80,8 +80,8 @@ class ZeroInflated(Family):
         return self.base.takes_trials
 
     @property
-    def quieter(self) -> float:  # type: ignore[override]
-        return self.base.quieter
+    def has_noise(self) -> bool:  # type: ignore[override]
+        return self.base.has_noise
 
     @property
     def coefficients(self) -> list[str]:

@@ -111,6 +111,13 @@ class Problem:
         are_plain = own.size > 1 and own.is_sd.all() and family.is_binary and not family.parameters
         return Unfolded(np.r_[np.zeros(self.of_theta.start, bool), np.full(self.parameters.size, are_plain)])
 
+    @cached_property
+    def noise_can_vanish(self) -> bool:
+        """Whether effects that differ in every row could stand in for all of a continuous family's noise."""
+        terms, rows = self.covariance.parameters, self.y.shape[1]
+        has_enough = any(one.n_groups * one.n_members >= rows for one in terms.effects)
+        return self.family.has_noise and (bool(terms.shapes) or has_enough)
+
     def take(self, sets: Ints) -> "Problem":
         if len(sets) == len(self.y) == 1:
             return self
@@ -238,6 +245,8 @@ class Approximation:
         """How the gradient changes along each axis, (sets, axes, K); zero where that is not `wanted`."""
         # Rounding error in the gradient grows with the weights, so very large counts need a longer nudge.
         nudge = NUDGE * np.clip(self.weights.max(1, keepdims=True) / 1e4, 1, 100)
+        if (nudge > NUDGE).any():  # but one that is still short beside the random effects
+            nudge = np.clip((self.eta - self.fixed).std(1, keepdims=True) / 50, NUDGE, nudge)
         changes = np.zeros((*wanted.shape, self.x.shape[1]))
         together = self.problem.sets_at_once // len(self.x)
         for j in range(0, len(axes), together):

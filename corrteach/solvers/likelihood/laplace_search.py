@@ -9,7 +9,7 @@ import numpy as np
 from corrteach.arrays import Flags, Floats, Ints
 from corrteach.solvers.covariance.protocol import Covariance
 from corrteach.solvers.families.family import INVERSE, Family
-from corrteach.solvers.fixed_effects import Predictors
+from corrteach.solvers.fixed_effects import Predictors, least_squares
 from corrteach.solvers.likelihood.glm import GlmFit, fit_glm, fit_jointly, leading_covariance
 from corrteach.solvers.likelihood.laplace import Approximation, Problem
 from corrteach.solvers.linalg import Scatter, diagonal, dot, times
@@ -22,6 +22,7 @@ ROUGH_MODE = 0.3  # on the way to the optimum, each move corrects the mode of th
 LAPLACE_REACH = 10.0  # longer than in a Gaussian model, since here the coefficients have yet to adjust too
 RUNAWAY = 100.0  # a variance on the link scale at which the approximation has broken down
 HOPELESS = 100.0  # an SD from which no search comes back, though it may crawl on for long
+LEAST_NOISE = -18.0  # the log of its share of the variance, below which rounding error would lead a search
 FLAT_NOISE = 0.01  # a curvature at which the logarithm of the noise has a standard error of 14
 GENEROUS = 2.0  # a term that takes over from another needs more variance than their likeness suggests
 
@@ -53,9 +54,9 @@ def fit_laplace(
     problem = Problem(family, covariance, predictors, offset, y)
     found, plain = _maximise(problem)
     size, on_edge = problem.of_theta.start, found.settle(problem.edges(found.x), LAPLACE_TOLERANCE)
-    noiseless = np.zeros(len(y), bool)
-    if family.quieter:  # that limit is at infinity, and shows only in a deviance that has gone flat
-        noiseless = diagonal(found.hessian)[:, problem.of_theta.stop] < FLAT_NOISE
+    noiseless = found.converged & problem.noise_can_vanish
+    if noiseless.any():  # that limit is at infinity, and shows only in a deviance that has gone flat
+        noiseless &= diagonal(found.hessian)[:, problem.of_theta.stop] < FLAT_NOISE
     fit = LaplaceFit(
         theta=found.x[:, problem.of_theta],
         params=predictors.original(found.x[:, :size]),
@@ -71,8 +72,7 @@ def fit_laplace(
     )
     if scaled:
         fit.params, fit.covariance = fit.params / unit, fit.covariance / unit[..., None] ** 2
-        shapes = np.isin(np.arange(covariance.parameters.size), list(covariance.parameters.shapes))
-        fit.theta = np.where(shapes, fit.theta, SD.coordinate(SD.value(fit.theta) / unit))
+        fit.theta = covariance.parameters.scaled(fit.theta, 1 / unit)
         fit.llf -= y.shape[1] * np.log(unit)[:, 0]
     return fit
 
@@ -87,7 +87,10 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
         own = np.where(near_zero, 0.2, alone.own)
     else:
         plain, own = fit_glm(family, problem.predictors, problem.offset, y), np.empty((len(y), 0))
-    search, every = _Search(problem, plain.eta.copy()), np.arange(len(y))
+    floor = np.tile(problem.unfolded.floor, (len(y), 1))
+    if problem.noise_can_vanish:
+        floor[:, of_theta.stop] = own[:, 0] + LEAST_NOISE
+    search, every = _Search(problem, plain.eta.copy(), floor), np.arange(len(y))
 
     def start_at(theta: Floats) -> Floats:
         return np.concatenate([plain.coefficients, theta * np.ones((len(y), 1)), own], 1)
@@ -112,13 +115,14 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
         return Starts(points, worth)
 
     def without_noise() -> Starts:
-        """Effects that differ in every row may explain all that a continuous family's own noise does."""
-        noise = 1 / family.at(own, y).expected_weight(plain.eta).mean(1, keepdims=True)
-        point = start_at(
-            np.where(terms.is_sd, SD.coordinate(np.sqrt(noise / terms.is_sd.sum())), terms.typical)
-        )
-        point[:, of_theta.stop] += family.quieter
-        return Starts(point[:, None], np.ones((len(y), 1), bool), thorough=True)
+        """With no noise of the family's own, the model is a normal one for the link of y."""
+        linked = family.link.of(y)
+        linked = np.where(np.isfinite(linked), linked, plain.eta)  # exact 0s and 1s have none
+        coefficients, residuals = least_squares(problem.predictors, linked - problem.offset)
+        sds = SD.coordinate(residuals.std(1, keepdims=True) / np.sqrt(terms.is_sd.sum()))
+        point = np.c_[coefficients, np.where(terms.is_sd, sds, terms.typical), own]
+        point[:, of_theta.stop] -= 7  # a thousandth of it is left
+        return Starts(point[:, None], np.isfinite(sds), thorough=True)
 
     def candidates(found: Minimum) -> Iterator[Starts]:
         if (lost := (~found.converged | (found.value > -2 * plain.kernel + 1e-5)) & plain.converged).any():
@@ -128,8 +132,7 @@ def _maximise(problem: Problem) -> tuple[Minimum, GlmFit]:
         if terms.shapes:
             points = _other_processes(found.x, own, of_theta, terms)
             yield Starts(points, search.values(points, every) < found.value[:, None] + LAPLACE_REACH)
-        most_effects = max((one.n_groups * one.n_members for one in terms.effects), default=0)
-        if family.quieter and (terms.shapes or most_effects >= y.shape[1]):
+        if problem.noise_can_vanish:
             yield without_noise()
         if problem.unfolded.squared.any():
             yield _handed_over(found.x, search.information, problem.unfolded)
@@ -220,8 +223,8 @@ def ran_away(theta: Floats, parameters: Parameters) -> Flags:
 class _Search:
     """Searches on one batch. `eta` has each data set's last mode, and `information` the last worked out."""
 
-    def __init__(self, problem: Problem, eta: Floats) -> None:
-        self.problem, self.eta = problem, eta
+    def __init__(self, problem: Problem, eta: Floats, floor: Floats) -> None:
+        self.problem, self.eta, self.floor = problem, eta, floor
         self.information = np.empty((len(eta), *2 * problem.unfolded.squared.shape))
         self.limit = np.full(problem.unfolded.squared.shape, np.inf)
         self.limit[problem.of_theta][problem.covariance.parameters.is_sd] = SD.coordinate(np.array(HOPELESS))
@@ -230,7 +233,7 @@ class _Search:
     def __call__(self, start: Floats, sets: Ints, *, known: Minimum | None = None) -> Minimum:
         """BFGS, then Newton's method to confirm the optimum. A rival to a `known` one needs only BFGS."""
         if known is not None:  # a data set may come several times, and each search needs its own modes
-            rivals = _Search(self.problem.take(sets), self.eta[sets])
+            rivals = _Search(self.problem.take(sets), self.eta[sets], self.floor[sets])
             found = rivals._quasi_newton(start, np.arange(len(sets)), known)
             # The approximation has false peaks at huge variances. Never leave a sound one for those.
             theta = found.x[:, self.problem.of_theta]
@@ -242,8 +245,15 @@ class _Search:
             return here.deviance, here.gradient, here.hessian()
 
         rough, self._last = self._quasi_newton(start, sets), None
+        floor = self.floor[sets] if self.problem.noise_can_vanish else None
         return minimise(
-            objective, rough.x, sets, tolerance=LAPLACE_TOLERANCE, iterations=40, limit=self.limit
+            objective,
+            rough.x,
+            sets,
+            tolerance=LAPLACE_TOLERANCE,
+            iterations=40,
+            floor=floor,
+            limit=self.limit,
         )
 
     def values(self, points: Floats, sets: Ints) -> Floats:
@@ -284,7 +294,7 @@ class _Search:
             tolerance=LAPLACE_TOLERANCE if known is None else ROUGH,
             iterations=100,
             known=known and replace(known, x=unfolded.of(known.x)),
-            floor=unfolded.floor if unfolded.squared.any() else None,
+            floor=self.floor[sets] if np.isfinite(self.floor).any() else None,
             limit=unfolded.of(self.limit),
         )
         return replace(found, x=unfolded.folded(found.x))

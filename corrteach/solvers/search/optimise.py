@@ -63,7 +63,7 @@ def minimise(
     """Minimise from `start` (sets, K), halving steps that go uphill and dropping finished data sets.
 
     Given a `known` minimum for each start, a search gives up once it heads there or cannot hope to beat it.
-    No coordinate goes below its `floor`. A search is abandoned if the size of one passes its `limit`.
+    No coordinate goes below its `floor` (sets, K). A search is abandoned if one's size passes its `limit`.
     """
     sets = np.arange(len(start)) if sets is None else sets
     x = start.copy()
@@ -93,7 +93,7 @@ def minimise(
             found.converged[ended] = (gain[done] < GOOD_ENOUGH) & np.isfinite(value[done])
             if not going.any():
                 break
-            live = live[going]
+            live, floor = live[going], floor if floor is None else floor[going]
             x, value, gradient, hessian, convex, step, gain = (
                 array[going] for array in (x, value, gradient, hessian, convex, step, gain)
             )
@@ -139,7 +139,7 @@ def _newton(
         convex[bent] = (axes * size[:, None]) @ axes.mT
     if floor is not None and (blocked := (held := x + step < floor).any(1)).any():
         slope, curved = gradient[blocked], convex[blocked]
-        step[blocked] = bounded_step(slope, curved, floor - x[blocked], held[blocked])
+        step[blocked] = bounded_step(slope, curved, (floor - x)[blocked], held[blocked])
         gain[blocked] = _promise(step[blocked], slope, curved)
     longest = np.abs(step).max(1, keepdims=True)
     return step * (LONGEST_STEP / np.maximum(longest, LONGEST_STEP)), gain, convex
