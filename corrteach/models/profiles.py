@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from corrteach.arrays import Floats, Ints
+from corrteach.arrays import Flags, Floats, Ints
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.methods import LeastSquares, NormalLikelihood, TwoStateLikelihood
 from corrteach.models.parts.model import Model
@@ -166,6 +166,10 @@ def _surface_of(model: Model, y: Floats, estimates: Estimates, sets: slice) -> S
     return (_gaussian if model.is_gaussian else _laplace)(model, y, estimates, sets)
 
 
+def _is_noiseless(estimates: Estimates) -> Flags:
+    return estimates.extras.get("noiseless", np.zeros(len(estimates.llf))) > 0
+
+
 def _gaussian(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
     assert isinstance(model.method, NormalLikelihood)
     likelihood = model.method.likelihood(model, y, sets)
@@ -179,16 +183,30 @@ def _gaussian(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Sur
         return Surface(
             estimates.extras["theta"], likelihood.deviance, lambda x, live: described(x, unit, live)
         )
-    fit = likelihood.maximise()
+    fit, parameters, ratios = likelihood.maximise(), likelihood.parameters, estimates.extras["theta"]
+    # With no residual the ratios are infinite. There the search is in SDs, as shares of the largest.
+    folded, start = _is_noiseless(estimates), np.c_[fit.theta, np.log(fit.scale)]
+    largest = np.abs(SD.value(ratios) * parameters.is_sd).max(1, keepdims=True, initial=1)
+    whole = estimates.extras["scale"][:, None] * largest**2
+    start[folded] = np.c_[parameters.scaled(ratios, 1 / largest), np.zeros(len(y))][folded]
+
+    def ratios_and_log_scale(x: Floats, live: Ints) -> tuple[Floats, Floats]:
+        if folded[live].any():
+            share = SD.variance(x[..., -1:]) + NO_NOISE
+            plain = parameters.scaled(x[..., :-1], share**-0.5), np.log(whole[live, None] * share)
+            x = np.where(folded[live, None, None], np.concatenate(plain, -1), x)
+        return x[..., :-1], x[..., -1]
 
     def deviance(x: Floats, live: Ints) -> Floats:
-        at = likelihood.solve(x[..., :-1], live)
-        return at.logdet + likelihood.df * x[..., -1] + at.squares * np.exp(-x[..., -1])
+        theta, log_scale = ratios_and_log_scale(x, live)
+        at = likelihood.solve(theta, live)
+        return at.logdet + likelihood.df * log_scale + at.squares * np.exp(-log_scale)
 
     def named(x: Floats, live: Ints) -> dict[str, Floats]:
-        return described(x[:, :-1], np.exp(x[:, -1]), live)
+        theta, log_scale = ratios_and_log_scale(x[:, None], live)
+        return described(theta[:, 0], np.exp(log_scale[:, 0]), live)
 
-    return Surface(np.c_[fit.theta, np.log(fit.scale)], deviance, named)
+    return Surface(start, deviance, named)
 
 
 def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
@@ -201,7 +219,7 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
         unit = y.mean(1, keepdims=True)
         y, offset, of_x, fitted = y / unit, offset * unit, of_x * unit, fitted * unit
     start = estimates.extras.get("own", model.family.take(sets).first_guess(fitted, y)).copy()
-    noiseless = estimates.extras.get("noiseless", np.zeros(len(y))) > 0
+    noiseless = _is_noiseless(estimates)
     start[noiseless, :1], whole = 0, model.family.take(sets).first_guess(of_x, y)[:, :1]
 
     def family_at(x: Floats, live: Ints, least: float = NO_NOISE) -> Family:

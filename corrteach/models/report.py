@@ -248,7 +248,7 @@ def _boundary_notes(model: Model, estimates: Estimates) -> list[str]:
             "zeros=, or leave it out."
         )
     if "noiseless" in estimates.extras and estimates.extras["noiseless"][0]:
-        name = model.family.parameters[0].name
+        name = "residual variance" if model.is_gaussian else model.family.parameters[0].name
         notes.append(
             f"The random effects explain all the variation, so the {name} has run off towards "
             f"{'infinity' if name == 'precision' else 'zero'}, the boundary of its range. Do not interpret "

@@ -147,3 +147,37 @@ def test_the_limits_of_a_switching_rate_cover():
     found = ct.intervals(fits)
     assert np.mean((found["lower"]["alpha"] <= truth) & (truth <= found["upper"]["alpha"])) > 0.915
     assert "too narrow" in str(found)
+
+
+@pytest.mark.parametrize("seed", [0, 8])
+def test_with_no_residual_left_the_limits_are_those_of_a_grid_of_both_variances(seed):
+    rng, tree = np.random.default_rng(seed), ct.trees.yule_tree(30, height=1, seed=seed)
+    shared = ct.vcv(tree).to_numpy()
+    x, y = rng.normal(size=30), np.linalg.cholesky(shared) @ rng.normal(size=30)
+    fit = ct.lmm("y ~ x + (1|sp)", {"sp": tree.tips, "x": x, "y": y}, cov={"sp": tree})
+    assert fit.at_boundary and "residual variance has run off towards zero" in fit.health[0]
+
+    contrasts = np.linalg.svd(np.c_[np.ones(30), x])[0][:, 2:]  # REML is the likelihood of these
+    values, vectors = np.linalg.eigh(contrasts.T @ shared @ contrasts)
+    inherited, residual = np.geomspace(0.05, 5, 900), np.r_[0, np.geomspace(1e-3, 1, 900)]
+    variances = inherited[:, None, None] * values + residual[:, None]
+    deviance = (np.log(variances) + (y @ contrasts @ vectors) ** 2 / variances).sum(-1)
+    inside = deviance < deviance.min() + 3.8415
+    table = ct.intervals(fit)[["lower", "upper"]]
+    assert table.loc["1|sp"].to_numpy() == pytest.approx(inherited[inside.any(1)][[0, -1]], rel=0.02)
+    assert table.loc["residual"].to_numpy() == pytest.approx(residual[inside.any(0)][[0, -1]], rel=0.02)
+
+
+def test_a_residual_that_is_tiny_but_measured_by_replicates_is_not_on_the_boundary():
+    rng, g = np.random.default_rng(1), np.arange(40) // 4
+    assert not ct.lmm("y ~ 1 + (1|g)", {"g": g, "y": rng.normal(rng.normal(size=10)[g], 1e-4)}).at_boundary
+
+
+def test_limits_under_the_inverse_link_do_not_depend_on_the_units():
+    rng, g = np.random.default_rng(1), np.arange(40) // 4
+    y = rng.gamma(50, 1 / 50, 40) / rng.normal(3, 0.4, 10)[g]
+    small, large = (
+        ct.intervals(ct.glmm("y ~ 1 + (1|g)", {"g": g, "y": unit * y}, "gamma")).loc["1|g"]
+        for unit in (1, 1e4)
+    )
+    assert 1e8 * large.to_numpy() == pytest.approx(small.to_numpy(), rel=1e-3)

@@ -58,3 +58,12 @@ def test_noise_that_is_small_but_real_is_not_on_the_boundary():
     d = {"g": g, "mass": np.exp(rng.normal(size=12)[g]) * rng.gamma(1e6, 1e-6, 60)}
     fit = ct.glmm("mass ~ 1 + (1|g)", d, "gamma", link="log")
     assert fit.theta["dispersion"] == pytest.approx(1e-6, rel=0.5) and not fit.at_boundary
+
+
+@pytest.mark.parametrize("sd", [1, 0.01])
+def test_refits_do_not_follow_rounding_error_towards_no_noise(sd):
+    d = normal_series().assign(g=np.arange(40) % 8)
+    fit = ct.glmm("share ~ x + (1|g)", d, "beta", correlation=ct.ar1("t", nugget=True))
+    noise = signal.lfilter([1], [1, -0.5], np.random.default_rng(1).normal(0, sd, (30, 40)))
+    refits = fit.refit(special.expit(d.x.to_numpy() / 2 + noise))
+    assert refits.n_failed == 0 and refits.theta["precision"].max() < 1e9 / sd**2

@@ -119,15 +119,15 @@ class NormalLikelihood(Method):
         elif self.ddf == "residual":
             df = float(len(model.design.y) - len(model.design.columns))
             covariance = covariance * (likelihood.df / df)
-        named = model.describe(theta, scale, sets)
+        named, noiseless = model.describe(theta, scale, sets), likelihood.has_no_residual(fit.theta)
         return Estimates.wald(
             fit.params * unit,
             covariance * unit**2,
             df,
             llf=fit.llf - likelihood.df * np.log(unit),
             converged=fit.converged,
-            at_boundary=fit.on_edge.any(1) | model.random.at_limit(named["theta"]),
-            extras={"theta": theta, "scale": scale},
+            at_boundary=fit.on_edge.any(1) | model.random.at_limit(named["theta"]) | noiseless,
+            extras={"theta": theta, "scale": scale, "noiseless": noiseless.astype(float)},
             matrices=matrices,
             **named,
         )

@@ -23,6 +23,7 @@ from corrteach.solvers.search.optimise import Minimum
 
 PROBES = 8
 LEAST_START = 0.02  # of a variance, against the residual's
+HUGE = 6.0  # the coordinate of an SD that is 200 times the residual's
 
 
 @dataclass
@@ -197,6 +198,14 @@ class Likelihood:
             converged=found.converged & np.isfinite(deviance),
             on_edge=on_edge,
         )
+
+    def has_no_residual(self, theta: Floats) -> Flags:
+        """Whether the ratios have run off to infinity: they are huge, and a tenth would do as well."""
+        is_huge = np.array(((np.abs(theta) > HUGE) & self.parameters.is_sd & self.scaled).any(1))
+        if (sets := np.flatnonzero(is_huge)).size:
+            both = np.stack([theta[sets], self.parameters.scaled(theta[sets], np.array(0.1))], 1)
+            is_huge[sets] = np.diff(self.deviance(both, sets))[:, 0] < 0.1
+        return is_huge
 
     def _deviance(self, logdet: Floats, logdet_x: Floats, squares: Floats) -> Floats:
         if self.reml:
