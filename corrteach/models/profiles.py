@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from corrteach.arrays import Flags, Floats, Ints
+from corrteach.arrays import Floats, Ints
 from corrteach.models.parts.estimates import Estimates
 from corrteach.models.parts.methods import LeastSquares, NormalLikelihood, TwoStateLikelihood
 from corrteach.models.parts.model import Model
@@ -166,10 +166,6 @@ def _surface_of(model: Model, y: Floats, estimates: Estimates, sets: slice) -> S
     return (_gaussian if model.is_gaussian else _laplace)(model, y, estimates, sets)
 
 
-def _is_noiseless(estimates: Estimates) -> Flags:
-    return estimates.extras.get("noiseless", np.zeros(len(estimates.llf))) > 0
-
-
 def _gaussian(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surface:
     assert isinstance(model.method, NormalLikelihood)
     likelihood = model.method.likelihood(model, y, sets)
@@ -185,7 +181,7 @@ def _gaussian(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Sur
         )
     fit, parameters, ratios = likelihood.maximise(), likelihood.parameters, estimates.extras["theta"]
     # With no residual the ratios are infinite. There the search is in SDs, as shares of the largest.
-    folded, start = _is_noiseless(estimates), np.c_[fit.theta, np.log(fit.scale)]
+    folded, start = estimates.flag("noiseless"), np.c_[fit.theta, np.log(fit.scale)]
     largest = np.abs(SD.value(ratios) * parameters.is_sd).max(1, keepdims=True, initial=1)
     whole = estimates.extras["scale"][:, None] * largest**2
     start[folded] = np.c_[parameters.scaled(ratios, 1 / largest), np.zeros(len(y))][folded]
@@ -218,15 +214,16 @@ def _laplace(model: Model, y: Floats, estimates: Estimates, sets: slice) -> Surf
     if model.link is INVERSE:  # η has the units of 1/y
         unit = y.mean(1, keepdims=True)
         y, offset, of_x, fitted = y / unit, offset * unit, of_x * unit, fitted * unit
-    start = estimates.extras.get("own", model.family.take(sets).first_guess(fitted, y)).copy()
-    noiseless = _is_noiseless(estimates)
-    start[noiseless, :1], whole = 0, model.family.take(sets).first_guess(of_x, y)[:, :1]
+    of_batch, noiseless = model.family.take(sets), estimates.flag("noiseless")
+    whole = of_batch.first_guess(of_x, y)[:, :1]  # the noise if there were no random effects
+    start = estimates.extras.get("own", of_batch.first_guess(fitted, y)).copy()
+    start[noiseless, :1] = 0
 
     def family_at(x: Floats, live: Ints, least: float = NO_NOISE) -> Family:
         """Noise that has vanished is searched for as an SD, from whose zero there is a way back."""
         own, folded = x[:, size:].copy(), noiseless[live]
         own[folded, :1] = whole[live[folded]] + np.log(SD.variance(own[folded, :1]) + least)
-        return model.family.take(sets).take(live).at(own, y[live])
+        return of_batch.take(live).at(own, y[live])
 
     def scaled(theta: Floats, factor: Floats) -> Floats:
         return model.covariance.parameters.scaled(theta, factor) if size and model.link is INVERSE else theta

@@ -202,7 +202,7 @@ def about_data(model: Model) -> list[str]:
 def health(model: Model, estimates: Estimates) -> list[str]:
     """What is wrong with one fit, or at the end of its range."""
     notes = []
-    if "ran_away" in estimates.extras and estimates.extras["ran_away"][0]:
+    if estimates.flag("ran_away")[0]:
         notes.append(RUNAWAY_NOTE)
     elif estimates.at_boundary[0]:
         notes += _boundary_notes(model, estimates)
@@ -241,13 +241,13 @@ def _pseudoreplicated_zeros(model: Model) -> str:
 
 def _boundary_notes(model: Model, estimates: Estimates) -> list[str]:
     notes = [model.family.boundary_note(estimates.theta), model.residual.boundary_note(estimates)]
-    if "ran_off" in estimates.extras and estimates.extras["ran_off"][0]:
+    if estimates.flag("ran_off")[0]:
         notes.append(
             "Some rows have no extra zeros, or nothing else, so coefficients of zeros= have run off towards "
             "infinity. Where a standard error is huge, that estimate and its P-value mean nothing. Simplify "
             "zeros=, or leave it out."
         )
-    if "noiseless" in estimates.extras and estimates.extras["noiseless"][0]:
+    if estimates.flag("noiseless")[0]:
         name = "residual variance" if model.is_gaussian else model.family.parameters[0].name
         notes.append(
             f"The random effects explain all the variation, so the {name} has run off towards "

@@ -57,6 +57,10 @@ class Estimates(Truth):
             return parts[0]
         return cls(**{f.name: joined([getattr(part, f.name) for part in parts]) for f in fields(cls)})
 
+    def flag(self, name: str) -> Flags:
+        """One of the `extras` that is true or false. It is false if the method does not set it."""
+        return self.extras.get(name, np.zeros(len(self.llf))) > 0
+
     def take(self, sets: Sets) -> "Estimates":
         """The results for these data sets."""
 

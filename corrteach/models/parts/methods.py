@@ -268,9 +268,13 @@ class Laplace(Method):
             converged=fit.converged & ~fit.ran_away,
             at_boundary=fit.on_edge.any(1) | fit.ran_away | fit.noiseless,
             separated=fit.separated,
-            extras={"theta": fit.theta, "scale": np.ones(len(y)), "ran_away": fit.ran_away.astype(float)},
+            extras={
+                "theta": fit.theta,
+                "scale": np.ones(len(y)),
+                "ran_away": fit.ran_away.astype(float),
+                "noiseless": fit.noiseless.astype(float),
+            },
         )
-        estimates.extras["noiseless"] = fit.noiseless.astype(float)
         return _with_joint(estimates, model, y, sets, fit)
 
 

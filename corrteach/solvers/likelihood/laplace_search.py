@@ -199,8 +199,9 @@ def _has_empty_group(terms: Parameters, y: Floats) -> Flags:
 def _other_processes(x: Floats, own: Floats, of_theta: slice, terms: Parameters) -> Floats:
     """x with the latent process at each start of its rate and nugget, with the variance of any random terms.
 
-    If there are such terms, also at half its SD, with the rest given to them. The process's SD is the last
-    of θ. It never starts at zero, where the rate has no slope.
+    If such terms or the family's parameters can take over, it is also tried at half its SD: the terms get the
+    rest, and the family goes back to `own`. The process's SD is the last of θ. It never starts at zero, where
+    the rate has no slope.
     """
     shapes, takers = list(terms.shapes), np.flatnonzero(terms.is_sd[:-1])
     starts = np.unique(terms.starts[:, shapes], axis=0)
